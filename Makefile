@@ -1,0 +1,43 @@
+PYTHON ?= python3
+SERVE := .venv-serve
+DEV := .venv
+
+.PHONY: serve install test lint test-gpu digits test-image
+
+# Serves the digits, or `make serve ARGS="my-model --port 9000"`. Installs no torch.
+serve: $(SERVE)/installed
+	$(SERVE)/bin/agnosia serve $(ARGS)
+
+install: $(DEV)/installed
+
+test: lint
+	$(DEV)/bin/pytest $(ARGS)
+
+lint: $(DEV)/installed
+	$(DEV)/bin/ruff check .
+	$(DEV)/bin/ruff format --check .
+	$(DEV)/bin/mypy
+	$(DEV)/bin/lint-imports
+
+# Every check that needs an NVIDIA GPU, then the timings on it.
+test-gpu: $(DEV)/installed
+	nvidia-smi
+	$(DEV)/bin/pytest -m gpu
+	$(DEV)/bin/python benchmarks/speed.py --device cuda
+
+digits: $(DEV)/installed
+	$(DEV)/bin/python models/build.py digits
+
+# Builds and runs the image with buildah, as root. It needs no daemon.
+test-image:
+	deploy/test-image.sh
+
+$(SERVE)/installed: pyproject.toml
+	$(PYTHON) -m venv $(SERVE)
+	$(SERVE)/bin/pip install --quiet --editable .
+	touch $@
+
+$(DEV)/installed: pyproject.toml
+	$(PYTHON) -m venv $(DEV)
+	$(DEV)/bin/pip install --quiet --editable '.[train,postgres,dev]'
+	touch $@

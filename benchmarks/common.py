@@ -1,0 +1,61 @@
+"""What the benchmarks share: their data, their folder, and the way they print."""
+
+import json
+import os
+import subprocess
+import sys
+import tarfile
+import time
+from collections.abc import Iterable
+from pathlib import Path
+
+ROOT = Path(__file__).parents[1]
+RUNS = Path(os.environ.get("AGNOSIA_RUNS", ROOT / "runs"))
+
+
+def data(name: str) -> Path:
+    if "AGNOSIA_DATA" not in os.environ:
+        sys.exit("Set AGNOSIA_DATA to the folder of data sets described in docs/development.md.")
+    return Path(os.environ["AGNOSIA_DATA"]) / name
+
+
+def unpacked(name: str) -> Path:
+    """Unpack one of the data's tar files, once."""
+    folder = RUNS / "data" / name
+    if not folder.exists():
+        with tarfile.open(data(f"{name}.tar")) as archive:
+            archive.extractall(folder.with_suffix(".partial"), filter="data")
+        folder.with_suffix(".partial").rename(folder)
+    return folder
+
+
+def agnosia(*arguments: object, env: dict[str, str] | None = None) -> str:
+    command = [sys.executable, "-m", "agnosia", *map(str, arguments)]
+    environment = os.environ | (env or {})
+    return subprocess.run(
+        command, check=True, stdout=subprocess.PIPE, text=True, env=environment
+    ).stdout
+
+
+def train_once(bundle: Path, *arguments: object, env: dict[str, str] | None = None) -> dict:
+    """Train unless an earlier run did, and return that run's seconds and summary."""
+    record = bundle.with_name(f"{bundle.name}.json")
+    if not record.exists():
+        began = time.monotonic()
+        summary = agnosia("train", *arguments, "--out", bundle, env=env)
+        record.write_text(json.dumps({"seconds": time.monotonic() - began, "summary": summary}))
+    return json.loads(record.read_text())
+
+
+def evaluate(bundle: Path, known: Path, *unknown: Path) -> dict:
+    sets = ["--unknown", *unknown] if unknown else []
+    return json.loads(agnosia("evaluate", bundle, "--known", known, *sets, "--json"))
+
+
+def print_table(header: Iterable[object], rows: Iterable[Iterable[object]]) -> None:
+    """Print Markdown, with floats to four places."""
+    header = list(header)
+    print()
+    for row in (header, ["---"] * len(header), *rows):
+        cells = (f"{cell:.4f}" if isinstance(cell, float) else str(cell) for cell in row)
+        print(f"| {' | '.join(cells)} |", flush=True)

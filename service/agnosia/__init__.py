@@ -1,0 +1,7 @@
+"""Image classifiers that say "unknown" at an error rate you choose."""
+
+from agnosia.classifier import Classifier
+from agnosia.errors import AgnosiaError, BundleError, DeviceError, ImageError
+from agnosia.verdict import Verdict
+
+__all__ = ["AgnosiaError", "BundleError", "Classifier", "DeviceError", "ImageError", "Verdict"]

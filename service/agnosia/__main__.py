@@ -1,0 +1,4 @@
+from agnosia.cli import main
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,32 @@
+"""The `agnosia` command. Each command imports what it needs when it runs, to start quickly."""
+
+import sys
+
+import typer
+from pydantic import ValidationError
+
+from agnosia.cli.calibrate import calibrate
+from agnosia.cli.classify import classify
+from agnosia.cli.evaluate import evaluate
+from agnosia.cli.serve import serve
+from agnosia.cli.train import train
+from agnosia.errors import AgnosiaError, describe_faults
+from agnosia.progress import printable
+
+app = typer.Typer(
+    help='Train and serve image classifiers that say "unknown" at an error rate you choose.',
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+for command in (serve, train, classify, calibrate, evaluate):
+    app.command()(command)
+
+
+def main() -> None:
+    try:
+        app()
+    except AgnosiaError as error:
+        sys.exit(printable(f"Error: {error}"))
+    except ValidationError as error:
+        sys.exit(f"Error: {describe_faults(error.errors())}")

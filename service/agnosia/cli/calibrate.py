@@ -1,0 +1,83 @@
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+from agnosia import calibration
+from agnosia.bundle import Bundle, check_destination
+from agnosia.calibration import DEFAULT_CONFIDENCE, DEFAULT_FALSE_REJECT, Target, percent
+from agnosia.classifier import Classifier
+from agnosia.cli.shared import BundleArgument, DeviceOption, FalseRejectOption, show
+from agnosia.datasets import Sample, read_classes, read_images
+from agnosia.progress import Reporter
+from agnosia.scoring import score_for_calibration
+
+
+def calibrate(
+    bundle: BundleArgument,
+    known: Annotated[list[Path] | None, Option(help="New images of the model's classes.")] = None,
+    unknown: Annotated[list[Path] | None, Option(help="Images that should be rejected.")] = None,
+    max_false_reject: FalseRejectOption = None,
+    max_false_accept: Annotated[
+        float | None, Option(help="The share of unknown images that may be accepted.")
+    ] = None,
+    threshold: Annotated[float | None, Option(help="Set it by hand, with no promise.")] = None,
+    confidence: float = DEFAULT_CONFIDENCE,
+    dry_run: Annotated[bool, Option("--dry-run", help="Change nothing.")] = False,
+    device: DeviceOption = "auto",
+) -> None:
+    """Set a bundle's threshold, from new images or from the scores that it holds."""
+    if (max_false_reject, max_false_accept, threshold) == (None, None, None):
+        max_false_reject = DEFAULT_FALSE_REJECT
+    target = Target(
+        max_false_reject=max_false_reject,
+        max_false_accept=max_false_accept,
+        threshold=threshold,
+        confidence=confidence,
+    )
+    loaded = Bundle.load(bundle)
+    if not dry_run:
+        check_destination(bundle)
+    graph, reporter = loaded.manifest.graphs.fp32, Reporter()
+    scores = graph.samples
+    if known or unknown:
+        knowns = [
+            s for path in known or () for s in _known(path, loaded.manifest.classes, reporter)
+        ]
+        unknowns = [sample for path in unknown or () for sample in read_images(path)]
+        with reporter.task("Scoring", len(knowns) + len(unknowns)) as advance:
+            classifier = Classifier(loaded, device)
+            scores, left_out = score_for_calibration(classifier, knowns, unknowns, advance)
+        for note in left_out.notes():
+            reporter.say(note)
+
+    result = calibration.calibrate(scores, target)
+    if not dry_run:
+        loaded.recalibrated(result, scores).save(bundle)
+    change = "would go" if dry_run else "went"
+    show(
+        f"The threshold {change} from {graph.calibration.threshold:.4g} to {result.threshold:.4g}."
+    )
+    show(f"Promise: {result.promise}")
+    if result.false_reject_rate is not None:
+        rate = percent(result.false_reject_rate)
+        show(f"It rejects {rate} of {len(scores.known):,} known samples.")
+    if result.false_accept_rate is not None:
+        rate = percent(result.false_accept_rate)
+        show(f"It accepts {rate} of {len(scores.unknown):,} unknown samples.")
+
+
+def _known(path: Path, classes: list[str], reporter: Reporter) -> list[Sample]:
+    """Labels do not matter here, but a folder that is plainly no known class must stay out."""
+    samples = read_images(path)
+    if not any(
+        sample.label in classes or sample.folder.split("/")[0] in classes for sample in samples
+    ):
+        return samples
+    dataset = read_classes(path, "test", classes)
+    strangers = {str(s.label) for s in dataset.samples + dataset.others} - set(classes)
+    if strangers:
+        dataset.notes.append(f"Left out, as they are no classes: {', '.join(sorted(strangers))}.")
+    for note in dataset.notes:
+        reporter.say(note)
+    return [sample for sample in dataset.samples if sample.label in classes]

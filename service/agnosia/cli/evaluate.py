@@ -1,0 +1,68 @@
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, BadParameter, Option
+
+from agnosia.calibration import percent
+from agnosia.classifier import Classifier
+from agnosia.cli.shared import BundleArgument, DeviceOption, JsonOption, show, training_extra
+from agnosia.evaluation import Evaluation, run_trial
+from agnosia.progress import Reporter
+
+
+def evaluate(
+    bundle: BundleArgument,
+    known: Annotated[Path, Option(help="Class folders or an .npz file that training never saw.")],
+    unknown: Annotated[
+        list[Path] | None, Option(help="One or more sets of images that should be rejected.")
+    ] = None,
+    more_unknown: Annotated[list[Path] | None, Argument(hidden=True, metavar="")] = None,
+    report: Annotated[Path | None, Option(help="Write an HTML report with plots.")] = None,
+    as_json: JsonOption = False,
+    device: DeviceOption = "auto",
+) -> None:
+    """Measure accuracy and open-set rates, beside what the threshold promised."""
+    if more_unknown and not unknown:
+        raise BadParameter(f"{more_unknown[0]} needs --unknown before it.")
+    if report:
+        with training_extra():
+            from agnosia_training.report import write_report
+    reporter = Reporter()
+    sets = [*(unknown or ()), *(more_unknown or ())]
+    trial = run_trial(Classifier.load(bundle, device), known, sets, reporter)
+    for note in trial.left_out.notes():
+        reporter.say(note)
+    evaluation = trial.evaluate()
+    if as_json:
+        print(evaluation.model_dump_json())
+    else:
+        show(*_in_words(evaluation))
+    if report:
+        write_report(trial, report)
+        reporter.say(f"Wrote {report}.")
+
+
+def _in_words(result: Evaluation) -> Iterator[str]:
+    def promised(rate: float | None) -> str:
+        return "" if rate is None else f" (promised: at most {percent(rate)})"
+
+    calibration = result.calibration
+    yield f"Model {result.model} ({result.model_version}), threshold {calibration.threshold:.4g}"
+    yield f"\nKnown: {result.images:,} images"
+    yield f"  accuracy, with no threshold   {result.accuracy:.2%}"
+    yield f"  accepted and named correctly  {result.correct_and_accepted:.2%}"
+    yield (
+        f"  rejected                      {result.false_reject_rate:.2%}"
+        f"{promised(calibration.max_false_reject)}"
+    )
+    for unknown in result.unknown:
+        yield f"\nUnknown, {unknown.name}: {unknown.images:,} images"
+        yield (
+            f"  accepted                      {unknown.false_accept_rate:.2%}"
+            f"{promised(calibration.max_false_accept)}"
+        )
+        yield f"  AUROC                         {unknown.auroc:.4f}"
+        for fpr, ccr in unknown.ccr_at_fpr.items():
+            figure = "too few images" if ccr is None else f"{ccr:.4f}"
+            yield f"  {f'CCR at FPR {fpr}':<30}{figure}"

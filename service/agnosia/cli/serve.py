@@ -1,0 +1,27 @@
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from typer import Argument, Option
+
+from agnosia.engine import Device
+
+
+def serve(
+    bundle: Annotated[Path | None, Argument(help="By default, the digits bundle.")] = None,
+    host: Annotated[str | None, Option(show_default="127.0.0.1")] = None,
+    port: Annotated[int | None, Option(show_default="8000")] = None,
+    device: Annotated[Device | None, Option(show_default="auto")] = None,
+    workers: Annotated[int | None, Option(show_default="one a core, or one on a GPU")] = None,
+    database: Annotated[
+        str | None, Option(help="An SQLite file or a postgresql:// URL, for calibrations.")
+    ] = None,
+    log_level: Annotated[
+        Literal["debug", "info", "warning", "error"] | None, Option(show_default="info")
+    ] = None,
+) -> None:
+    """Serve a bundle over HTTP. Each option is also an AGNOSIA_* variable."""
+    given: dict[str, Any] = {name: value for name, value in locals().items() if value is not None}
+    from agnosia.web import server
+    from agnosia.web.settings import Settings
+
+    server.serve(Settings(**given))

@@ -1,0 +1,34 @@
+"""Arguments and helpers that several commands use."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from agnosia.engine import Device
+from agnosia.errors import AgnosiaError
+from agnosia.progress import printable
+
+BundleArgument = Annotated[Path, typer.Argument(help="A bundle's folder.")]
+DeviceOption = Annotated[Device, typer.Option(help="`auto` takes CUDA where it works.")]
+FalseRejectOption = Annotated[
+    float | None, typer.Option(help="The share of known images that may be rejected, such as 0.05.")
+]
+JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+
+
+def show(*lines: str) -> None:
+    print(printable("\n".join(lines)))
+
+
+@contextmanager
+def training_extra() -> Iterator[None]:
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        raise AgnosiaError(
+            f"This needs {error.name}, which comes with Agnosia's [train] extra. "
+            "In a clone, run: pip install '.[train]'"
+        ) from error

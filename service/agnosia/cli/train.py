@@ -1,0 +1,48 @@
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from agnosia.bundle import Method
+from agnosia.cli.shared import DeviceOption, FalseRejectOption, show, training_extra
+from agnosia.progress import Reporter
+
+
+def train(
+    known: Annotated[Path, Argument(help="A folder with one subfolder a class, or an .npz file.")],
+    out: Annotated[Path, Option(help="The folder to write the bundle to.")],
+    background: Annotated[
+        list[Path] | None, Option(help="Images of none of the classes. May be repeated.")
+    ] = None,
+    backbone: Annotated[
+        str | None,
+        Option(help="`small`, a timm name, or local weights. By default it follows the data."),
+    ] = None,
+    method: Method = "objectosphere",
+    max_false_reject: FalseRejectOption = None,
+    fine_tune: Annotated[
+        bool, Option("--fine-tune", help="Train the pretrained backbone too. Slow on a CPU.")
+    ] = False,
+    glyphs: Annotated[
+        bool, Option("--glyphs", help="Each image is one mark on a plain ground: crop to it.")
+    ] = False,
+    one_class: Annotated[
+        bool, Option("--one-class", help="All the images are one class, whatever their folders.")
+    ] = False,
+    size: Annotated[
+        int | None, Option(min=16, max=1024, help="The input's side in pixels.")
+    ] = None,
+    epochs: Annotated[
+        int | None, Option(min=1, help="For training from scratch and fine-tuning.")
+    ] = None,
+    report: Annotated[Path | None, Option(show_default="OUT-report.html")] = None,
+    seed: Annotated[int, Option(min=0, max=2**31)] = 0,
+    device: DeviceOption = "auto",
+) -> None:
+    """Train, export and calibrate a model. Run it again to resume after an interruption."""
+    arguments = {**locals(), "background": background or []}
+    with training_extra():
+        from agnosia_training import pipeline
+        from agnosia_training.options import Options
+
+    show(*pipeline.train(Options(**arguments), Reporter()).summary)

@@ -1,0 +1,237 @@
+"""The one decoder: training, calibration, evaluation and serving all get their pixels here."""
+
+import hashlib
+import io
+import os
+import threading
+from collections.abc import Iterable
+from contextlib import nullcontext
+from functools import cache, lru_cache
+from pathlib import Path
+from typing import IO, Literal, NamedTuple
+
+import numpy as np
+import pi_heif
+from numpy.typing import NDArray
+from PIL import ExifTags, Image, ImageCms, UnidentifiedImageError
+from pydantic import BaseModel, ConfigDict, Field
+
+from agnosia import glyphs
+from agnosia.errors import ImageError, TooLargeError, UnsupportedImageError
+
+Pixels = NDArray[np.uint8]
+Source = str | os.PathLike[str] | bytes | Image.Image | Pixels
+
+FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "AVIF", "HEIF")
+MAX_PIXELS = 250_000_000
+MAX_SIDE = 65_535
+
+_HEAVY_PIXELS = 30_000_000
+_one_heavy_image = threading.Lock()
+_UPRIGHT = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
+_SIGNATURES = (b"\xff\xd8", b"\x89PNG", b"GIF8", b"II*\0", b"MM\0*")
+
+
+class InputRule(BaseModel):
+    """How an image becomes a graph's input. It travels with the weights."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    version: Literal[1] = 1
+    fit: Literal["stretch", "glyph"] = "stretch"
+    size: int = Field(ge=8, le=1024)
+    channels: Literal[1, 3]
+
+    @property
+    def shape(self) -> tuple[int, int, int]:
+        return self.size, self.size, self.channels
+
+
+class Decoded(NamedTuple):
+    """A graph's input, and the size of the upright original."""
+
+    pixels: Pixels
+    width: int
+    height: int
+
+
+def decode(source: Source, rule: InputRule) -> Decoded:
+    """Turn a path, encoded bytes, a PIL image or a uint8 array into upright sRGB pixels."""
+    if rule.fit == "glyph":
+        image, size = picture(source, glyphs.WORKING_SIDE, stretch=False, contrast_ground=True)
+        return Decoded(glyphs.isolate(image, rule.size), *size)
+    image, size = picture(source, rule.size, stretch=True)
+    image = image.convert("L" if rule.channels == 1 else "RGB")
+    return Decoded(np.asarray(image).reshape(rule.shape), *size)
+
+
+def decode_all(
+    sources: Iterable[Source], rule: InputRule
+) -> tuple[Pixels, list[ImageError | None]]:
+    """Stack the readable images, and give each source's error or None."""
+    readable: list[Pixels] = []
+    errors: list[ImageError | None] = []
+    for source in sources:
+        try:
+            readable.append(decode(source, rule).pixels)
+            errors.append(None)
+        except ImageError as error:
+            errors.append(error.detached())
+    return np.array(readable, np.uint8).reshape(-1, *rule.shape), errors
+
+
+def digest(pixels: Pixels) -> int:
+    """Return 64 bits that identify an image's decoded pixels."""
+    return int.from_bytes(hashlib.sha256(pixels.tobytes()).digest()[:8], "little")
+
+
+def picture(
+    source: Source, side: int, *, stretch: bool, contrast_ground: bool = False
+) -> tuple[Image.Image, tuple[int, int]]:
+    """Return an upright L or RGB image within `side` pixels, and the upright original's size."""
+    _prepare_pillow()
+    try:
+        if isinstance(source, np.ndarray):
+            source = Image.fromarray(source[..., 0] if source.shape[2:] == (1,) else source)
+        if isinstance(source, Image.Image):
+            return _shrink(source, side, stretch, contrast_ground, ours=False)
+        with _stream(source) as stream, _open(stream) as image:
+            return _shrink(image, side, stretch, contrast_ground, ours=True)
+    except (ImageError, MemoryError):
+        raise
+    except (Image.DecompressionBombError, Image.DecompressionBombWarning) as error:
+        raise _too_large() from error
+    except Exception as error:  # Pillow's codecs raise a dozen unrelated types on bad data.
+        cause = str(error).strip() or type(error).__name__
+        raise ImageError(f"The image is damaged or truncated: {cause}") from error
+
+
+def capture_time(path: str | os.PathLike[str]) -> str | None:
+    """Return the EXIF time at which a readable photo was taken, if it has one."""
+    _prepare_pillow()
+    with _stream(path) as stream, _open(stream) as image:
+        taken = _exif(image).get_ifd(ExifTags.IFD.Exif).get(ExifTags.Base.DateTimeOriginal)
+    return taken if isinstance(taken, str) else None
+
+
+@cache
+def _prepare_pillow() -> None:
+    pi_heif.register_heif_opener(thumbnails=False)
+    if Image.MAX_IMAGE_PIXELS is not None:  # Pillow's own limit refuses 200 MP phone photos.
+        Image.MAX_IMAGE_PIXELS = max(Image.MAX_IMAGE_PIXELS, MAX_PIXELS)
+
+
+def _stream(source: str | os.PathLike[str] | bytes) -> IO[bytes]:
+    if isinstance(source, bytes):
+        return io.BytesIO(source)
+    try:
+        return Path(source).open("rb")
+    except OSError as error:
+        raise ImageError(f"The file cannot be opened: {error.strerror}.") from error
+
+
+def _open(stream: IO[bytes]) -> Image.Image:
+    try:
+        return Image.open(stream, formats=FORMATS)
+    except UnidentifiedImageError:
+        stream.seek(0)
+        start = stream.read(12)
+    if not start:
+        raise ImageError("The image is empty (0 bytes).")
+    if start.startswith(_SIGNATURES) or start[8:] in (b"WEBP", b"avif", b"heic"):
+        raise ImageError(
+            "The image is damaged or truncated, or an unsupported variant of its format "
+            "(such as 12-bit JPEG). Save it again as an ordinary JPEG or PNG."
+        )
+    raise UnsupportedImageError(
+        "This is not an image in a supported format (JPEG, PNG, WebP, GIF, BMP, TIFF, AVIF, HEIC)."
+    )
+
+
+def _too_large() -> TooLargeError:
+    return TooLargeError(
+        f"The image is past the limit of {MAX_PIXELS:,} pixels and {MAX_SIDE:,} a side. "
+        "Scale it down."
+    )
+
+
+def _shrink(
+    image: Image.Image, side: int, stretch: bool, contrast_ground: bool, *, ours: bool
+) -> tuple[Image.Image, tuple[int, int]]:
+    width, height = image.size
+    if width * height > MAX_PIXELS or max(width, height) > MAX_SIDE:
+        raise _too_large()
+    if ours:
+        least = side * 3 // 2 if stretch else side // 2
+        image.draft(None, (least, least))
+    decoded_pixels = width * height if "progressive" in image.info else image.width * image.height
+    with _one_heavy_image if decoded_pixels > _HEAVY_PIXELS else nullcontext():
+        image.load()
+        scale = min(1, side / max(image.size))
+        fitted = (max(1, round(image.width * scale)), max(1, round(image.height * scale)))
+        small = _eight_bit(image).resize(
+            (side, side) if stretch else fitted, Image.Resampling.BILINEAR, reducing_gap=3
+        )
+    small = _flatten(small, image.info.get("icc_profile"), contrast_ground)
+    # Read after load(), which turns TIFFs upright by itself.
+    orientation = _exif(image).get(ExifTags.Base.Orientation)
+    if orientation not in _UPRIGHT:
+        return small, (width, height)
+    size = (height, width) if orientation > 4 else (width, height)
+    return small.transpose(_UPRIGHT[orientation]), size
+
+
+def _exif(image: Image.Image) -> Image.Exif:
+    try:
+        return image.getexif()
+    except (SyntaxError, ValueError, OSError):  # Broken metadata does not spoil the pixels.
+        return Image.Exif()
+
+
+def _eight_bit(image: Image.Image) -> Image.Image:
+    """Return the image as L, LA, RGB, RGBA or CMYK."""
+    if image.mode.startswith(("I", "F")):
+        values = np.asarray(image)
+        peak = 65535 if image.mode.startswith("I;16") else np.nanmax(values)
+        white = 1 if peak <= 1 else 255 if peak <= 255 else max(peak, 65535)
+        levels = np.nan_to_num(values * np.float32(255 / white), copy=False)
+        grey = Image.fromarray(levels.clip(0, 255).round().astype(np.uint8))
+        if "transparency" in image.info:
+            grey.putalpha(Image.fromarray(values != image.info["transparency"]))
+        return grey
+    mode = "CMYK" if image.mode == "CMYK" else "L" if image.mode in ("1", "L", "LA") else "RGB"
+    if image.has_transparency_data:
+        mode += "A"
+    return image if image.mode == mode else image.convert(mode)
+
+
+def _flatten(image: Image.Image, profile: bytes | None, contrast_ground: bool) -> Image.Image:
+    """Apply the colour profile, and put a transparent image on a ground."""
+    alpha = image.getchannel("A") if image.mode.endswith("A") else None
+    if alpha is not None:
+        image = image.convert(image.mode[:-1])
+    if profile and (transform := _to_srgb(profile, image.mode)):
+        image = transform.apply(image)
+    elif image.mode == "CMYK":
+        image = image.convert("RGB")
+    if alpha is None:
+        return image
+    ground = glyphs.ground_for(image, alpha) if contrast_ground else "white"
+    return Image.composite(image, Image.new(image.mode, image.size, ground), alpha)
+
+
+@lru_cache(maxsize=8)
+def _to_srgb(profile: bytes, mode: str) -> ImageCms.ImageCmsTransform | None:
+    try:
+        srgb = ImageCms.createProfile("sRGB")
+        return ImageCms.buildTransform(io.BytesIO(profile), srgb, mode, "RGB")
+    except ImageCms.PyCMSError:  # Like a viewer, take an image with a broken profile as sRGB.
+        return None

@@ -1,0 +1,70 @@
+"""Connections, transactions and migrations."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import sqlalchemy as sa
+from sqlalchemy import exc
+
+from agnosia.errors import DataError, UnavailableError
+
+_POSTGRES_LOCK = 0x61676E6F
+
+
+def connect(address: str) -> sa.Engine:
+    """Open an SQLite path or URL, or a PostgreSQL URL."""
+    try:
+        url = (
+            sa.make_url(address) if "://" in address else sa.URL.create("sqlite", database=address)
+        )
+    except (exc.ArgumentError, ValueError):
+        raise DataError("The database URL cannot be parsed.") from None  # It may hold a password.
+    if url.get_backend_name() == "sqlite" and url.database not in (None, "", ":memory:"):
+        try:
+            Path(str(url.database)).parent.mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise UnavailableError(f"The database's folder cannot be made: {error}") from error
+        return sa.create_engine(url, connect_args={"timeout": 10})
+    if url.get_backend_name() not in ("postgresql", "postgres"):
+        raise DataError("The database must be an SQLite file or a postgresql:// URL.")
+    try:
+        return sa.create_engine(
+            url.set(drivername="postgresql+psycopg"),
+            pool_pre_ping=True,
+            pool_timeout=5,
+            connect_args={"connect_timeout": 3, "tcp_user_timeout": 5000},
+        )
+    except ImportError as error:
+        raise DataError("PostgreSQL needs Agnosia installed with its [postgres] extra.") from error
+
+
+@contextmanager
+def transaction(engine: sa.Engine, *, write: bool = False) -> Iterator[sa.Connection]:
+    """Commit on success. Writers take turns, so that ids follow the order of commits."""
+    try:
+        with engine.begin() as connection:
+            if write and engine.name == "sqlite":
+                connection.exec_driver_sql("BEGIN IMMEDIATE")
+            elif write:
+                connection.exec_driver_sql("SET LOCAL lock_timeout = '10s'")
+                connection.execute(sa.select(sa.func.pg_advisory_xact_lock(_POSTGRES_LOCK)))
+            yield connection
+    except (exc.DBAPIError, exc.TimeoutError) as error:
+        cause = str(getattr(error, "orig", error)).strip().splitlines()[0]
+        raise UnavailableError(f"The database is not available: {cause}") from error
+
+
+def migrate(engine: sa.Engine) -> None:
+    """Bring the tables up to date, in one transaction."""
+    from alembic import command, config, util  # Slow to import, and workers do not need it.
+
+    with transaction(engine, write=True) as connection:
+        settings = config.Config(attributes={"connection": connection})
+        settings.set_main_option("script_location", "agnosia.store:migrations")
+        try:
+            command.upgrade(settings, "head")
+        except util.CommandError as error:
+            raise DataError(
+                f"The database was written by a newer release ({error}). Upgrade Agnosia."
+            ) from error

@@ -1,0 +1,46 @@
+"""The tables as the newest migration leaves them. Times are seconds since 1970."""
+
+from sqlalchemy import (
+    JSON,
+    Column,
+    Double,
+    ForeignKey,
+    Integer,
+    MetaData,
+    String,
+    Table,
+    UniqueConstraint,
+)
+
+metadata = MetaData()
+
+sample_sets = Table(
+    "sample_sets",
+    metadata,
+    Column("id", Integer, primary_key=True),
+    Column("model_version", String, nullable=False),
+    Column("updated_at", Double, nullable=False),
+    Column("state", JSON, nullable=False),
+    Column("scores", JSON(none_as_null=True)),
+)
+
+revisions = Table(
+    "revisions",
+    metadata,
+    Column("id", Integer, primary_key=True),
+    Column("model_version", String, nullable=False),
+    Column("created_at", Double, nullable=False),
+    Column("bundle_key", String),  # Identifies a bundle's own calibration; null for an admin's.
+    Column("sample_set", ForeignKey("sample_sets.id"), nullable=False),
+    Column("calibration", JSON, nullable=False),
+    UniqueConstraint("model_version", "bundle_key"),
+)
+
+# Only ever appended to, so concurrent calls cannot lose each other's work. The last row rules.
+activations = Table(
+    "activations",
+    metadata,
+    Column("id", Integer, primary_key=True),
+    Column("model_version", String, nullable=False, index=True),
+    Column("revision", ForeignKey("revisions.id"), nullable=False),
+)

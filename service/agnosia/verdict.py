@@ -1,0 +1,70 @@
+"""The answer for one image, the same through every interface."""
+
+import numpy as np
+from pydantic import BaseModel, Field
+
+from agnosia.bundle import Manifest
+from agnosia.calibration import accepted
+from agnosia.engine import Outputs
+
+TOP = 3
+
+
+class Candidate(BaseModel):
+    label: str
+    probability: float
+
+
+class Region(BaseModel):
+    """A box in pixels of the upright original."""
+
+    x: int
+    y: int
+    width: int
+    height: int
+
+
+class Verdict(BaseModel):
+    label: str | None = Field(description="The class, or null if the image is unknown.")
+    unknown: bool
+    closest: str = Field(description="The likeliest class, even if the image is unknown.")
+    probability: float
+    magnitude: float = Field(description="‖F‖, the length of the feature vector.")
+    score: float = Field(description="The image is known iff this exceeds the threshold.")
+    threshold: float
+    top: list[Candidate]
+    region: Region | None = None
+    model: str
+    model_version: str
+    calibration: int | None = Field(description="The server's revision that gave the threshold.")
+
+
+def verdicts(
+    outputs: Outputs, manifest: Manifest, threshold: float, revision: int | None = None
+) -> list[Verdict]:
+    """Judge each row of a graph's outputs."""
+    rows = zip(
+        np.argsort(-outputs.probabilities, kind="stable")[:, :TOP].tolist(),
+        outputs.probabilities.tolist(),
+        outputs.magnitude.tolist(),
+        outputs.score.tolist(),
+        accepted(outputs.score, threshold).tolist(),
+        strict=True,
+    )
+    classes = manifest.classes
+    return [
+        Verdict(
+            label=classes[ranks[0]] if known else None,
+            unknown=not known,
+            closest=classes[ranks[0]],
+            probability=probabilities[ranks[0]],
+            magnitude=magnitude,
+            score=score,
+            threshold=threshold,
+            top=[Candidate(label=classes[i], probability=probabilities[i]) for i in ranks],
+            model=manifest.name,
+            model_version=manifest.model_version,
+            calibration=revision,
+        )
+        for ranks, probabilities, magnitude, score, known in rows
+    ]

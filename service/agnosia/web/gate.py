@@ -1,0 +1,171 @@
+"""What happens before a body is read: authentication, admission, limits, and the request's log.
+
+This is plain ASGI, because FastAPI reads a declared body before its dependencies run.
+"""
+
+import asyncio
+import hmac
+import logging
+import os
+import re
+import time
+from collections.abc import Mapping
+
+from fastapi.responses import JSONResponse
+from pydantic import SecretStr
+from starlette.requests import ClientDisconnect
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from agnosia.errors import AgnosiaError, BusyError, SlowClientError, TooLargeError
+from agnosia.web import limits
+from agnosia.web.logs import log
+from agnosia.web.monitoring import Monitor
+from agnosia.web.settings import Settings
+
+_CLASSIFYING = {"/classify": limits.IMAGE_BYTES, "/classify/batch": limits.BATCH_BYTES}
+_UPLOADING = ("/admin/samples", "/admin/calibrations")
+_OPEN = ("/health/live", "/health/ready", "/openapi.json")
+_REQUEST_ID = re.compile(rb"[\w.:-]{1,128}")
+_CLIENT_LEFT = 499
+
+
+def error_response(
+    status: int, message: str, headers: Mapping[str, str] | None = None
+) -> JSONResponse:
+    retry = {"Retry-After": "1"} if status in (429, 503) else {}
+    text = message.encode(errors="backslashreplace").decode()
+    return JSONResponse({"error": text}, status, {**retry, **(headers or {})})
+
+
+class Gate:
+    def __init__(self, app: ASGIApp, settings: Settings, monitor: Monitor) -> None:
+        self._app = app
+        self._settings = settings
+        self._monitor = monitor
+        self._duration = monitor.stages.labels("request")
+        self._requests = 0
+        self._bytes = 0
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "http":
+            return await self._app(scope, receive, send)
+        began = time.perf_counter()
+        headers = dict(scope["headers"])
+        offered = headers.get(b"x-request-id", b"")
+        request_id = offered if _REQUEST_ID.fullmatch(offered) else os.urandom(8).hex().encode()
+        status = _CLIENT_LEFT
+
+        async def send_tagged(message: Message) -> None:
+            nonlocal status
+            if message["type"] == "http.response.start":
+                status = message["status"]
+                message["headers"] = [*message["headers"], (b"x-request-id", request_id)]
+            await send(message)
+
+        try:
+            if refusal := self._refusal(scope["path"], headers):
+                await refusal(scope, receive, send_tagged)
+            else:
+                await self._admit(scope, headers, receive, send_tagged)
+        except AgnosiaError as error:
+            closing = {"Connection": "close"} if isinstance(error, SlowClientError) else None
+            await error_response(error.status, str(error), closing)(scope, receive, send_tagged)
+        except ClientDisconnect:
+            pass
+        except Exception:
+            log.exception("A request failed.", extra={"fields": {"request_id": request_id}})
+            await error_response(500, "Internal error.")(scope, receive, send_tagged)
+        return self._record(scope, status, request_id, time.perf_counter() - began)
+
+    def _refusal(self, path: str, headers: dict[bytes, bytes]) -> JSONResponse | None:
+        admin_token, api_key = self._settings.admin_token, self._settings.api_key
+        if path.startswith("/admin"):
+            if admin_token is None:
+                return error_response(403, "Admin routes are closed: set AGNOSIA_ADMIN_TOKEN.")
+            needed, allowed = "admin token", _bears(headers, admin_token)
+        else:
+            needed = "API key"
+            allowed = api_key is None or path in _OPEN or _bears(headers, api_key)
+            allowed = allowed or (admin_token is not None and _bears(headers, admin_token))
+        if allowed:
+            return None
+        message = f"Send the {needed} as 'Authorization: Bearer <secret>'."
+        return error_response(401, message, {"WWW-Authenticate": "Bearer"})
+
+    async def _admit(
+        self, scope: Scope, headers: dict[bytes, bytes], receive: Receive, send: Send
+    ) -> None:
+        queued = scope["path"] in _CLASSIFYING
+        limit = _body_limit(scope["path"], headers)
+        declared = int(headers.get(b"content-length", 0))
+        if declared > limit:
+            raise _too_large(limit)
+        full = self._requests >= limits.QUEUED_REQUESTS
+        if queued and (full or self._bytes + declared > limits.QUEUED_BYTES):
+            raise _busy()
+        received, patience, more = 0, float(limits.BODY_PAUSE_SECONDS), True
+
+        async def receive_limited() -> Message:
+            nonlocal received, patience, more
+            if not more:
+                return await receive()
+            asked = time.monotonic()
+            try:
+                async with asyncio.timeout(patience):
+                    message = await receive()
+            except TimeoutError:
+                raise SlowClientError("The request's body arrived too slowly.") from None
+            size, more = len(message.get("body", b"")), message.get("more_body", False)
+            earned = size / limits.BODY_BYTES_PER_SECOND - (time.monotonic() - asked)
+            patience = min(patience + earned, limits.BODY_PAUSE_SECONDS)
+            received += size
+            self._bytes += size * queued
+            if received > limit:
+                raise _too_large(limit)
+            if queued and self._bytes > limits.QUEUED_BYTES:
+                raise _busy()
+            return message
+
+        self._enter(queued)
+        try:
+            await self._app(scope, receive_limited, send)
+        finally:
+            self._bytes -= received * queued
+            self._enter(-queued)
+
+    def _enter(self, change: int) -> None:
+        self._requests += change
+        self._monitor.queue_depth.set(self._requests)
+
+    def _record(self, scope: Scope, status: int, request_id: bytes, seconds: float) -> None:
+        path = scope["path"]
+        route = path if path in _CLASSIFYING else getattr(scope.get("route"), "path", "other")
+        self._monitor.requests.labels(route, status).inc()
+        if path in _CLASSIFYING:
+            self._duration.observe(seconds)
+        probe = status == 200 and (path in _OPEN or path == "/metrics")
+        level = logging.DEBUG if probe else logging.INFO
+        if log.isEnabledFor(level):
+            fields = {"request_id": request_id, "method": scope["method"], "route": route}
+            fields |= {"status": status, "ms": round(seconds * 1000, 2)}
+            log.log(level, "request", extra={"fields": fields})
+
+
+def _bears(headers: dict[bytes, bytes], secret: SecretStr) -> bool:
+    scheme, _, token = headers.get(b"authorization", b"").partition(b" ")
+    matches = hmac.compare_digest(token.strip(), secret.get_secret_value().strip().encode())
+    return matches and bool(token.strip()) and scheme.lower() == b"bearer"
+
+
+def _body_limit(path: str, headers: dict[bytes, bytes]) -> int:
+    if path in _UPLOADING and headers.get(b"content-type", b"").lower().startswith(b"multipart/"):
+        return limits.SAMPLE_BYTES
+    return _CLASSIFYING.get(path, limits.JSON_BYTES)
+
+
+def _too_large(limit: int) -> TooLargeError:
+    return TooLargeError(f"The body is past this route's limit of {limit // limits.MIB:,} MiB.")
+
+
+def _busy() -> BusyError:
+    return BusyError("The server's queue is full. Try again shortly.")

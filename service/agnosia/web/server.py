@@ -1,0 +1,105 @@
+"""The supervisor: it checks the bundle and the database, then keeps the workers running."""
+
+import os
+import socket
+import sys
+import tempfile
+from contextlib import closing
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import uvicorn
+from uvicorn.config import STARTUP_FAILURE
+from uvicorn.supervisors import Multiprocess
+
+from agnosia.bundle import Bundle
+from agnosia.engine import has_nvidia_driver
+from agnosia.errors import AgnosiaError, UnavailableError
+from agnosia.hardware import cores
+from agnosia.store import History
+from agnosia.store.database import connect, migrate
+from agnosia.web.commons import Commons
+from agnosia.web.logs import log, log_config
+from agnosia.web.settings import Settings
+
+_START_SECONDS = 300
+_MOST_DEFAULT_WORKERS = 8  # Each holds a copy of the model. Further cores go to their threads.
+
+
+class _Supervisor(Multiprocess):
+    started = False
+
+    def init_processes(self) -> None:
+        """Wait for the workers, to notice a failed start at once and to announce a true one."""
+        super().init_processes()
+        self.started = all(process.wait_until_ready(_START_SECONDS) for process in self.processes)
+        if self.started:
+            host, port = self.sockets[0].getsockname()[:2]
+            log.info("Listening on http://%s:%d", f"[{host}]" if ":" in host else host, port)
+        else:
+            self.should_exit.set()
+
+
+def serve(settings: Settings) -> None:
+    """Serve until SIGINT or SIGTERM, then finish the accepted requests."""
+    on_gpu = settings.device != "cpu" and has_nvidia_driver()
+    workers = settings.workers or (1 if on_gpu else min(cores(), _MOST_DEFAULT_WORKERS))
+    settings = settings.model_copy(update={"workers": workers})
+    with tempfile.TemporaryDirectory(prefix="agnosia-") as folder, _listen(settings) as listener:
+        commons = Commons(Path(folder))
+        prepare(settings, commons)
+        os.environ["PROMETHEUS_MULTIPROC_DIR"] = str(commons.metrics)
+        config = uvicorn.Config(
+            partial(_worker_app, settings, commons),
+            factory=True,
+            workers=workers,
+            ws="none",
+            proxy_headers=False,
+            server_header=False,
+            access_log=False,
+            log_config=log_config(settings.log_level),
+            timeout_keep_alive=75,  # Longer than a load balancer's, so that it closes first.
+            timeout_graceful_shutdown=120,
+            timeout_worker_healthcheck=30,
+        )
+        supervisor = _Supervisor(config, [listener])
+        supervisor.run()
+        if commons.failure.exists():
+            raise UnavailableError(commons.failure.read_text())
+        if not supervisor.started:
+            raise UnavailableError("A worker failed to start.")
+
+
+def prepare(settings: Settings, commons: Commons) -> None:
+    """Verify the bundle, enter it in the history, and hand both to the workers."""
+    bundle = Bundle.load(settings.bundle)
+    database = connect(settings.database.get_secret_value())
+    with closing(History(database)) as history:
+        migrate(database)
+        history.register(bundle.manifest)
+        commons.publish(bundle, history.active(bundle.manifest.model_version))
+
+
+def _listen(settings: Settings) -> socket.socket:
+    family = socket.AF_INET6 if ":" in settings.host else socket.AF_INET
+    try:
+        listener = socket.create_server((settings.host, settings.port), family=family, backlog=2048)
+    except OSError as error:
+        raise UnavailableError(
+            f"Cannot listen on {settings.host}:{settings.port}: {error.strerror}. "
+            "Choose another --port or --host."
+        ) from error
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener
+
+
+def _worker_app(settings: Settings, commons: Commons) -> Any:
+    from agnosia.web.app import create_app  # The supervisor has no use for FastAPI.
+    from agnosia.web.worker import Worker
+
+    try:
+        return create_app(Worker(settings, commons))
+    except AgnosiaError as error:
+        commons.failure.write_text(str(error))
+        sys.exit(STARTUP_FAILURE)

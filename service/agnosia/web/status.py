@@ -1,0 +1,71 @@
+"""The routes that describe the server: its model, its health and its metrics."""
+
+from typing import Literal
+
+from fastapi import APIRouter, Request
+from fastapi.responses import PlainTextResponse
+from pydantic import BaseModel
+
+from agnosia.bundle import Method, ScoreRule
+from agnosia.errors import UnavailableError
+from agnosia.images import InputRule
+from agnosia.store import Revision
+from agnosia.web.schemas import ERRORS
+from agnosia.web.worker import worker_of
+
+router = APIRouter(responses=ERRORS)
+
+
+class Model(BaseModel):
+    model: str
+    model_version: str
+    classes: list[str]
+    method: Method
+    score_rule: ScoreRule
+    backbone: str
+    input: InputRule
+    device: Literal["cpu", "cuda"]
+    calibration: Revision
+
+
+class Health(BaseModel):
+    status: Literal["ok"] = "ok"
+
+
+@router.get("/model")
+async def model(request: Request) -> Model:
+    """Describe the served model, its device and its active calibration."""
+    served = worker_of(request).deployment.served
+    manifest = served.classifier.manifest
+    return Model(
+        model=manifest.name,
+        model_version=manifest.model_version,
+        classes=manifest.classes,
+        method=manifest.method,
+        score_rule=manifest.score_rule,
+        backbone=manifest.backbone,
+        input=manifest.input,
+        device=served.classifier.engine.device,
+        calibration=served.revision,
+    )
+
+
+@router.get("/health/live")
+async def live() -> Health:
+    """Answer for as long as the process runs."""
+    return Health()
+
+
+@router.get("/health/ready")
+async def ready(request: Request) -> Health:
+    """Answer 503 while the inference engine is broken."""
+    if not worker_of(request).deployment.engine_works:
+        raise UnavailableError("The inference engine failed, and has not loaded again.")
+    return Health()
+
+
+@router.get("/metrics", response_class=PlainTextResponse, responses={"4XX": {}})
+def metrics(request: Request) -> PlainTextResponse:
+    """Give Prometheus metrics, added up across the workers."""
+    text = worker_of(request).monitor.render()
+    return PlainTextResponse(text, media_type="text/plain; version=0.0.4")

@@ -1,0 +1,76 @@
+"""The parts of one running worker, and the threads that keep them current."""
+
+import multiprocessing
+import signal
+import threading
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+from fastapi import Request
+
+from agnosia.hardware import cores
+from agnosia.store import History
+from agnosia.store.database import connect
+from agnosia.web import limits
+from agnosia.web.batching import Batcher
+from agnosia.web.commons import Commons
+from agnosia.web.deployment import POLL_SECONDS, Deployment
+from agnosia.web.logs import log
+from agnosia.web.monitoring import Monitor
+from agnosia.web.settings import Settings
+
+
+@dataclass
+class Worker:
+    settings: Settings
+    commons: Commons
+
+    def __post_init__(self) -> None:
+        self.uploads: Path = self.commons.join()
+        self.monitor = Monitor()
+        self.stopping = threading.Event()
+        self.job_slots = threading.BoundedSemaphore(limits.SAMPLE_JOBS)
+        self._threads = max(cores() // (self.settings.workers or 1), 1)
+        history = History(connect(self.settings.database.get_secret_value()))
+        self.deployment = Deployment(
+            self.settings.bundle, self.commons, history, self.settings.device, self._threads
+        )
+
+    def start(self) -> None:
+        # A second decoder even on one core, so that a huge image does not hold up small ones.
+        self.batcher = Batcher(max(self._threads, 2), self.monitor, self._engine_failed)
+        for duty in (self._follow_history, self.deployment.follow_bundle, _follow_parent):
+            threading.Thread(target=self._repeat, args=(duty,), daemon=True).start()
+
+    def stop(self) -> None:
+        self.stopping.set()
+        self.batcher.close()
+        self.deployment.history.close()
+
+    def _engine_failed(self) -> None:
+        self.deployment.engine_works = False
+
+    def _follow_history(self) -> None:
+        self.deployment.follow_history()
+        revision = self.deployment.served.revision
+        self.monitor.promise.set(revision.max_false_reject or revision.false_reject_rate or 0)
+
+    def _repeat(self, duty: Callable[[], None]) -> None:
+        while not self.stopping.wait(POLL_SECONDS):
+            try:
+                duty()
+            except Exception:
+                log.exception("A background duty failed.")
+
+
+def worker_of(request: Request) -> Worker:
+    worker: Worker = request.app.state.worker
+    return worker
+
+
+def _follow_parent() -> None:
+    """A worker whose supervisor was killed must free the port."""
+    parent = multiprocessing.parent_process()
+    if parent is not None and not parent.is_alive():
+        signal.raise_signal(signal.SIGTERM)

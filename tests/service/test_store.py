@@ -1,0 +1,131 @@
+import os
+import shutil
+import socket
+import subprocess
+import tempfile
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from pathlib import Path
+
+import psutil
+import pytest
+import sqlalchemy as sa
+from alembic.autogenerate import compare_metadata
+from alembic.migration import MigrationContext
+
+from agnosia.calibration import Target, calibrate
+from agnosia.errors import DataError, UnavailableError
+from agnosia.store import History, SampleSet, history
+from agnosia.store.database import connect, migrate
+from agnosia.store.tables import metadata
+from support import Server, run, wait_for
+
+
+class Postgres:
+    """A PostgreSQL server of the test's own, on loopback."""
+
+    def __init__(self, programs, folder):
+        self._programs, self._data = programs, folder
+        self._user = {"user": "nobody"} if os.geteuid() == 0 else {}  # It refuses to run as root.
+        if self._user:
+            shutil.chown(folder, "nobody")
+        with socket.create_server(("127.0.0.1", 0)) as probe:
+            self._port = probe.getsockname()[1]
+        self.url = f"postgresql://test:hidden@127.0.0.1:{self._port}/postgres"
+        self._call("initdb", "--username=test", "--auth=trust", "--no-sync")
+
+    def start(self):
+        self._call("pg_ctl", "start", "-l", "log", "-o", f"-p {self._port} -h 127.0.0.1 -k ''")
+
+    def stop(self, check=True):
+        self._call("pg_ctl", "stop", "-m", "immediate", check=check)
+
+    def _call(self, program, *arguments, check=True):
+        command = [self._programs / program, "-D", self._data, *arguments]
+        subprocess.run(command, check=check, capture_output=True, cwd=self._data, **self._user)
+
+
+@pytest.fixture
+def postgres():
+    initdb = shutil.which("initdb") or max(
+        Path("/usr/lib/postgresql").glob("*/bin/initdb"), default=None
+    )
+    if not initdb:
+        pytest.skip("PostgreSQL is not installed")
+    with tempfile.TemporaryDirectory() as folder:
+        server = Postgres(Path(initdb).parent, folder)
+        server.start()
+        yield server
+        server.stop(check=False)
+
+
+@pytest.fixture(params=["sqlite", "postgresql"])
+def database(request, tmp_path):
+    sqlite = request.param == "sqlite"
+    engine = connect(
+        str(tmp_path / "a b?.db") if sqlite else request.getfixturevalue("postgres").url
+    )
+    migrate(engine)
+    yield engine
+    engine.dispose()
+
+
+def test_migrations_give_the_declared_tables_and_refuse_a_newer_database(database):
+    migrate(database)
+    with database.begin() as connection:
+        context = MigrationContext.configure(connection, opts={"version_table": "agnosia_version"})
+        assert compare_metadata(context, metadata) == []
+        connection.execute(sa.text("UPDATE agnosia_version SET version_num = 'future'"))
+    with pytest.raises(DataError, match="newer release"):
+        migrate(database)
+
+
+def test_concurrent_writers_lose_nothing_and_register_a_bundle_once(database, digits):
+    store, manifest = History(database), digits.manifest
+    with ThreadPoolExecutor(8) as pool:
+        list(pool.map(store.register, [manifest] * 8))
+        samples, scores = store.scores(1, manifest.model_version)
+        wanted = [calibrate(scores, Target(threshold=n / 7)) for n in range(40)]
+        added = list(pool.map(lambda calibration: store.add(calibration, samples, scores), wanted))
+    store.register(manifest)
+    revisions = store.revisions(manifest.model_version)
+    assert [r.id for r in revisions] == list(range(41, 0, -1))
+    assert [r.active for r in revisions] == [True] + [False] * 40
+    assert {r.id: r.threshold for r in revisions[:40]} == {r.id: r.threshold for r in added}
+    assert scores.known.tolist() == manifest.graphs.fp32.samples.known.tolist()
+
+
+def test_a_job_whose_worker_died_shows_as_failed(database, monkeypatch):
+    store = History(database)
+    job = store.write_samples(SampleSet(model_version="v", total=3, error="a\0b'; --"))
+    assert store.samples(job.id) == job
+    monkeypatch.setattr(history, "_ABANDONED_SECONDS", -1)
+    assert store.samples(job.id).status == "failed"
+
+
+def test_a_file_that_is_no_database_is_refused_and_kept(tmp_path):
+    (tmp_path / "x").write_text("precious words " * 20)
+    with closing(History(engine := connect(str(tmp_path / "x")))):
+        with pytest.raises(UnavailableError, match="not a database"):
+            migrate(engine)
+    assert (tmp_path / "x").read_text() == "precious words " * 20
+
+
+def test_classification_outlasts_the_database(postgres, tmp_path):
+    with Server(tmp_path, "--workers", 1, "--database", postgres.url) as server:
+        revision = server.calibrate(max_false_reject=0.1)
+        postgres.stop()
+        assert "not available" in server.calibrate(503, threshold=1)["error"]
+        assert server.admin.post("/admin/reload").headers["retry-after"] == "1"
+        psutil.Process(server.workers[0]).kill()
+        wait_for(lambda: len(server.workers) == 2)
+        server.client.headers["Connection"] = "close"
+        assert server.classify()["calibration"] == revision["id"]
+        assert server.client.get("/health/ready").status_code == 200
+        error = run("serve", "--port", 0, "--database", postgres.url, status=1).stderr
+        assert "database is not available" in error
+        assert "hidden" not in error + server.log
+
+        postgres.start()
+        assert server.calibrate(threshold=1)["id"] == revision["id"] + 1
+        assert server.classify()["threshold"] == 1

@@ -1,0 +1,21 @@
+import subprocess
+import sys
+from pathlib import Path
+
+from support import TOKEN
+
+CHECKS = "not_a_server_error,status_code_conformance,content_type_conformance,response_schema_conformance"
+
+
+def test_schemathesis_finds_no_500_and_no_answer_outside_the_schema(own_server, tmp_path):
+    command = [
+        Path(sys.executable).with_name("schemathesis"),
+        "run",
+        f"{own_server.url}/openapi.json",
+    ]
+    command += ["--header", f"Authorization: Bearer {TOKEN}", "--checks", CHECKS]
+    command += ["--seed", "1", "--max-examples", "30", "--phases", "coverage,fuzzing"]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=300)
+    assert done.returncode == 0, done.stdout
+    statuses = {entry.get("status") for entry in own_server.entries}
+    assert {200, 201, 202, 404, 422} <= statuses

@@ -1,0 +1,137 @@
+"""Several workers behave as one server, whatever happens to each."""
+
+import os
+import signal
+import socket
+import subprocess
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+
+import psutil
+import pytest
+from prometheus_client.parser import text_string_to_metric_families
+
+from support import LETTER, SEVEN, Server, renamed_digits, wait_for
+
+
+@pytest.fixture
+def pair(tmp_path):
+    with Server(tmp_path, "--workers", 2) as server:
+        server.client.headers["Connection"] = "close"  # So that requests reach both workers.
+        yield server
+
+
+def from_each_worker(server):
+    """Ask each worker in turn, by pausing the other."""
+    alive = [pid for pid in server.workers if psutil.pid_exists(pid)]
+    assert len(alive) == 2
+    verdicts = []
+    for paused in alive:
+        os.kill(paused, signal.SIGSTOP)
+        try:
+            verdicts.append(server.classify())
+        finally:
+            os.kill(paused, signal.SIGCONT)
+    return verdicts
+
+
+@contextmanager
+def traffic(server):
+    """Classify without a pause, and fail if any request does."""
+    verdicts, stop = [], threading.Event()
+
+    def send():
+        while not stop.is_set():
+            verdicts.append(server.classify())
+
+    with ThreadPoolExecutor(3) as pool:
+        senders = [pool.submit(send) for _ in range(3)]
+        try:
+            yield verdicts
+        finally:
+            stop.set()
+    for sender in senders:
+        sender.result()
+
+
+def metric(server, name, **labels):
+    families = text_string_to_metric_families(server.client.get("/metrics").text)
+    samples = [sample for family in families for sample in family.samples if sample.name == name]
+    return sum(sample.value for sample in samples if labels.items() <= sample.labels.items())
+
+
+def test_concurrent_revisions_are_all_kept_and_reach_every_worker(pair):
+    with traffic(pair) as verdicts, ThreadPoolExecutor(8) as pool:
+        revisions = list(pool.map(lambda n: pair.calibrate(threshold=n / 10), range(24)))
+        newest = max(revision["id"] for revision in revisions)
+        wait_for(lambda: {v["calibration"] for v in from_each_worker(pair)} == {newest})
+    thresholds = {revision["id"]: revision["threshold"] for revision in pair.history()}
+    assert len(thresholds) == 25
+    assert all(thresholds[revision["id"]] == revision["threshold"] for revision in revisions)
+    assert all(thresholds[verdict["calibration"]] == verdict["threshold"] for verdict in verdicts)
+
+
+def test_a_reload_reaches_every_worker_and_drops_no_request(pair):
+    models = [pair.client.get("/model").json()]
+    with traffic(pair) as verdicts:
+        for classes in ("abcdefghij", "ABCDEFGHIJ"):
+            renamed_digits(pair.bundle, classes)
+            models.append(pair.admin.post("/admin/reload").json())
+            wait_for(
+                lambda: {v["label"] for v in from_each_worker(pair)} == {models[-1]["classes"][7]}
+            )
+    seen = {(v["model_version"], v["calibration"], v["label"]) for v in verdicts}
+    assert seen <= {(m["model_version"], m["calibration"]["id"], m["classes"][7]) for m in models}
+
+
+def test_a_dead_worker_is_replaced_by_one_that_serves_the_same(pair):
+    revision = pair.calibrate(threshold=1)
+    next(pair.bundle.glob("*.onnx")).unlink()
+    os.kill(pair.workers[0], signal.SIGKILL)
+    wait_for(lambda: pair.classify() and len(pair.workers) == 3)
+    assert [v["calibration"] for v in from_each_worker(pair)] == [revision["id"]] * 2
+
+
+def test_metrics_add_up_across_workers(pair):
+    from_each_worker(pair)
+    pair.classify(LETTER.read_bytes())
+    pair.client.post("/classify", content=b"junk")
+    wait_for(lambda: metric(pair, "agnosia_requests_total", route="/classify") == 4)
+    assert metric(pair, "agnosia_requests_total", status="415") == 1
+    assert metric(pair, "agnosia_verdicts_total", verdict="known", closest="7") == 2
+    assert metric(pair, "agnosia_verdicts_total", verdict="unknown") == 1
+    assert metric(pair, "agnosia_score_count") == metric(pair, "agnosia_batch_size_sum") == 3
+    assert metric(pair, "agnosia_stage_seconds_count", stage="inference") == 3
+    assert metric(pair, "agnosia_queue_depth") == 0
+    wait_for(lambda: metric(pair, "agnosia_max_false_reject") == 0.01)
+
+
+def test_class_names_stay_text_in_metrics(tmp_path):
+    name = 'a"} 1\nb\\'
+    renamed_digits(tmp_path / "bundle", [*"0123456", name, *"89"])
+    with Server(tmp_path) as server:
+        assert server.classify()["label"] == name
+        assert metric(server, "agnosia_verdicts_total", closest=name) == 1
+
+
+def test_sigterm_finishes_accepted_requests(own_server):
+    content = SEVEN.read_bytes()
+    with socket.create_connection(own_server.address, timeout=30) as connection:
+        connection.sendall(
+            b"POST /classify HTTP/1.1\r\nHost: x\r\nContent-Length: %d\r\n\r\n" % len(content)
+        )
+        wait_for(lambda: metric(own_server, "agnosia_queue_depth") == 1)
+        own_server.process.terminate()
+        with pytest.raises(subprocess.TimeoutExpired):
+            own_server.process.wait(2)
+        connection.sendall(content)
+        assert b'"label":"7"' in connection.makefile("rb").read()
+    assert own_server.process.wait(30) == 0
+    assert not list(own_server.bundle.parent.glob("agnosia-*"))
+
+
+def test_workers_leave_when_their_supervisor_is_killed(own_server):
+    worker = psutil.Process(own_server.workers[0])
+    own_server.process.kill()
+    assert wait_for(lambda: not worker.is_running() or worker.status() == psutil.STATUS_ZOMBIE)

@@ -1,0 +1,66 @@
+import numpy as np
+from hypothesis import given
+from hypothesis import strategies as st
+from PIL import Image
+
+from agnosia.datasets import Sample
+from agnosia_training.data.groups import NO_FOLD, capture_times, distinct, grouped_folds, hold_out
+
+
+def scattered(count, seed=0):
+    return np.random.default_rng(seed).normal(size=(count, 16)).astype(np.float32)
+
+
+def folds_of(sketches, folders=None, times=None):
+    samples = [Sample("", b"", "a", str(folder)) for folder in folders or [""] * len(sketches)]
+    times = np.full(len(sketches), np.nan) if times is None else np.array(times, float)
+    return grouped_folds(samples, np.zeros(len(sketches), int), times, sketches, 0.1)
+
+
+def kept_together(folds, groups):
+    return len(set(zip(groups, folds, strict=True))) == len(set(groups)) and len(set(folds)) > 1
+
+
+@given(st.integers(0, 99), st.integers(2, 20))
+def test_subfolders_sittings_and_lookalikes_each_stay_in_one_fold(seed, count):
+    groups = np.repeat(np.arange(count), 4).tolist()
+    apart = scattered(len(groups), seed)
+    assert kept_together(folds_of(apart, folders=groups), groups)
+    assert kept_together(
+        folds_of(apart, times=np.array(groups) * 3600 + np.arange(len(groups)) * 10), groups
+    )
+    assert kept_together(folds_of(scattered(count, seed)[groups] + apart * 0.001), groups)
+
+
+def test_one_sitting_in_one_subfolder_is_still_cut_into_folds():
+    assert len(set(folds_of(scattered(30), ["day"] * 30, np.arange(30)))) == 5
+
+
+def test_a_class_of_copies_has_no_fold():
+    assert set(folds_of(scattered(1).repeat(6, 0))) == {NO_FOLD}
+
+
+def test_a_burst_counts_once():
+    times = np.array([0, 0, 1, 2, 100, np.nan, np.nan])
+    assert distinct(scattered(7), np.zeros(7, int), times, 0.1).sum() == 4
+
+
+def test_capture_times_come_from_exif(tmp_path):
+    for name, text in (
+        ("a", "2024:05:01 10:00:00"),
+        ("b", "2024:05:01 10:00:07"),
+        ("c", "0000:00:00"),
+    ):
+        exif = Image.Exif()
+        exif.get_ifd(0x8769)[0x9003] = text
+        Image.new("RGB", (8, 8)).save(tmp_path / f"{name}.jpg", exif=exif)
+    first, second, third = capture_times([Sample("", f) for f in sorted(tmp_path.iterdir())])
+    assert (second - first, np.isnan(third)) == (7, True)
+
+
+def test_copies_of_held_out_images_are_kept_from_training():
+    which = np.repeat(np.arange(200), 2)
+    sketches = scattered(200)[which] + scattered(400, 1) * 0.001
+    sample, withheld = hold_out([Sample("", b"")] * 400, which % 2, sketches, 40, seed=0)
+    assert np.bincount(which[sample] % 2).tolist() == [20, 20]
+    assert set(which[sample]).isdisjoint(which[~withheld])

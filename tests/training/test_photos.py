@@ -1,0 +1,173 @@
+"""Training on photos, with the smallest pretrained backbone that does the job."""
+
+import shutil
+
+import numpy as np
+import pytest
+import timm
+import torch
+from PIL import Image, ImageDraw
+
+from agnosia import Classifier
+from agnosia.errors import DataError
+from agnosia.progress import Reporter
+from agnosia_training.options import Options
+from agnosia_training.pipeline import train
+from support import run
+
+BACKBONE = "resnet18.a1_in1k"
+HTML = "<img src=x onerror=alert(1)>"
+THINGS = {
+    "red triangle": ("red", 3),
+    "синий": ("blue", 4),
+    HTML: ("green", 12),
+    "yellow": ("yellow", 5),
+    "purple": ("purple", 6),
+}
+
+
+def photos(thing, count, seed=0):
+    """Draw a coloured shape, anywhere and any way up, on a grainy ground."""
+    colour, corners = THINGS[thing]
+    random = np.random.default_rng([seed, corners])
+    for _ in range(count):
+        ground = random.normal(random.uniform(120, 230, 3), 12, (24, 32, 3)).clip(0, 255)
+        image = Image.fromarray(ground.astype(np.uint8)).resize((160, 120))
+        circle = (*random.uniform((60, 45), (100, 75)), random.uniform(28, 45))
+        ImageDraw.Draw(image).regular_polygon(circle, corners, random.uniform(0, 360), colour)
+        yield image
+
+
+def album(root, counts):
+    for thing, count in counts.items():
+        (root / thing).mkdir(parents=True, exist_ok=True)
+        for number, image in enumerate(photos(thing, count)):
+            image.save(root / thing / f"IMG {number}.JPG", "JPEG")
+    return root
+
+
+def fit(root, **options):
+    out = root.with_name("model")
+    outcome = train(
+        Options(**{"known": root, "out": out, "backbone": BACKBONE, "size": 96} | options),
+        Reporter(),
+    )
+    return Classifier.load(out), "\n".join(outcome.summary)
+
+
+def share(model, thing, label):
+    return np.mean(
+        [verdict.label == label for verdict in model.classify_many(photos(thing, 40, 1))]
+    )
+
+
+def test_a_messy_folder_trains_and_every_oddity_is_named(tmp_path, capsys, page):
+    root = album(tmp_path / "in", dict.fromkeys(list(THINGS)[:4], 20))
+    (root / "empty").mkdir()
+    (root / "yellow/.DS_Store").write_text("x")
+    (root / "yellow/broken.jpg").write_text("x")
+    (root / "yellow/trip").mkdir()
+    (root / "yellow/IMG 0.JPG").rename(root / "yellow/trip/no extension")
+    shutil.copy(root / "yellow/IMG 1.JPG", root / "синий/twice.jpg")
+    album(tmp_path, {"purple": 6}).joinpath("purple").rename(root / "Other")
+    model, summary = fit(root)
+
+    notes = capsys.readouterr().err
+    assert model.classes == sorted(list(THINGS)[:4])
+    for expected in (
+        "'Other' is used as background, as --background",
+        "broken.jpg",
+        "twice.jpg",
+        ": empty",
+        "holding out known classes",
+    ):
+        assert expected in notes
+    assert ".DS_Store" not in notes
+    assert "Look-alikes: expect about" in summary
+    assert (model.calibration.basis, model.calibration.max_false_reject) == ("cross-fitted", 0.05)
+    assert min(share(model, thing, thing) for thing in model.classes) >= 0.85
+    assert share(model, "purple", None) >= 0.9
+    assert not list(tmp_path.glob("model/*.html"))
+
+    requests = []
+    page.on("request", lambda request: requests.append(request.url))
+    page.goto((tmp_path / "model-report.html").as_uri())
+    assert page.locator("#classes td:first-child").all_inner_texts() == model.classes
+    assert page.locator(".plots img").count() == 3
+    assert page.evaluate(
+        "[...document.images].every(i => i.naturalWidth && i.src.startsWith('data:'))"
+    )
+    assert all(url.startswith(("file:", "data:")) for url in requests)
+
+    album(root, {"yellow": 22})
+    fit(root)
+    assert "Features: 2 computed" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("things", [["red triangle"], ["red triangle", "синий"]])
+def test_one_or_two_classes_with_few_images_get_the_promise_that_they_support(tmp_path, things):
+    model, summary = fit(album(tmp_path / "in", dict.fromkeys(things, 15)))
+    assert model.calibration.max_false_reject == pytest.approx(
+        0.18 if len(things) == 1 else 0.095, abs=0.03
+    )
+    assert "Promising 5% needs 59" in summary
+    assert share(model, things[0], things[0]) >= 0.8
+    assert share(model, HTML, None) >= 0.8
+    assert model.classify(Image.new("RGB", (99, 99), "white")).unknown
+
+
+def test_a_class_twenty_times_rarer_is_not_sacrificed(tmp_path):
+    model, _ = fit(album(tmp_path / "in", {"red triangle": 80, "синий": 80, "yellow": 4}))
+    assert share(model, "yellow", "yellow") >= 0.8
+
+
+@pytest.mark.parametrize("method", ["entropic", "background", "softmax"])
+def test_the_other_methods_work_on_photos(tmp_path, method):
+    model, _ = fit(album(tmp_path / "in", {"red triangle": 15, "синий": 15}), method=method)
+    assert share(model, "синий", "синий") >= 0.7
+    assert model.manifest.score_rule == "probability"
+
+
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+def test_fine_tuning_changes_the_backbone_and_holds_images_out(tmp_path, device):
+    root = album(tmp_path / "in", {"red triangle": 30, "синий": 30})
+    pixels = np.zeros((1, 96, 96, 3), np.uint8)
+    frozen = fit(root, device=device)[0].engine.run(pixels).embedding
+    model, _ = fit(root, fine_tune=True, epochs=2, device=device)
+    assert np.abs(model.engine.run(pixels).embedding - frozen).max() > 1e-4
+    assert (model.calibration.basis, len(model.manifest.seen) < 60) == ("held-out", True)
+    assert share(model, "синий", "синий") >= 0.7
+
+
+def test_a_backbone_loads_from_a_local_file_whose_path_stays_out_of_the_bundle(tmp_path):
+    file = tmp_path / f"{BACKBONE}.pth"
+    torch.save(timm.create_model(BACKBONE, pretrained=True).state_dict(), file)
+    root = album(tmp_path / "in", {"red triangle": 15, "синий": 15})
+    version = fit(root)[0].manifest.model_version
+    assert fit(root, backbone=str(file))[0].manifest.model_version == version
+    assert str(tmp_path) not in (tmp_path / "model/manifest.json").read_text()
+
+
+def test_what_cannot_be_trained_says_why(tmp_path):
+    root = album(tmp_path / "in", {"red triangle": 1, "синий": 1})
+    with pytest.raises(DataError, match="No class has two different images"):
+        fit(root)
+    with pytest.raises(DataError, match="is not a backbone"):
+        fit(root, backbone="resnet-nonesuch")
+
+
+def test_real_groceries_train_with_no_option_and_give_a_report(unpacked, tmp_path, page):
+    grocery = unpacked("grocery") / "grocery"
+    for part in ("train", "test"):
+        for name in ("Avocado", "Satsumas", "Oatly-Oat-Milk"):
+            shutil.copytree(grocery / part / name, tmp_path / "in" / part / name)
+    done = run("train", tmp_path / "in", "--out", tmp_path / "m")
+    assert "Backbone: tf_efficientnetv2_s.in21k" in done.stderr
+    sets = ["--known", tmp_path / "in", "--unknown", grocery / "test/Vine-Tomato"]
+    run("evaluate", tmp_path / "m", *sets, "--report", tmp_path / "r.html")
+    page.goto((tmp_path / "r.html").as_uri())
+    accuracy, rejected, *_ = (
+        float(t.strip("%")) for t in page.locator(".tiles b").all_inner_texts()
+    )
+    assert accuracy >= 97
+    assert rejected <= 10

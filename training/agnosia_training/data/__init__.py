@@ -1,0 +1,1 @@
+"""Turn the user's images into what the networks train on."""

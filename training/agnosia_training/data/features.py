@@ -1,0 +1,124 @@
+"""Embeddings from a frozen backbone's exported graph, cached on disk for each image."""
+
+import hashlib
+import io
+import secrets
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+import PIL
+import torch
+from PIL import Image
+
+from agnosia.arrays import Floats
+from agnosia.datasets import Sample
+from agnosia.engine import Device, Engine
+from agnosia.errors import ImageError
+from agnosia.images import Pixels, decode, digest
+from agnosia.parallel import map_chunks
+from agnosia.progress import Reporter
+from agnosia_training.data import background
+from agnosia_training.data.corpus import Corpus, Files, screen
+from agnosia_training.export import export_backbone
+from agnosia_training.networks.pretrained import Pretrained
+from agnosia_training.options import cache_folder
+
+VIEWS = 3
+_TEXTURES = 48
+_RECIPE = "2"  # Raise it when decoding, the views or the pooling change.
+
+
+class Extractor:
+    def __init__(self, backbone: Pretrained, device: Device, reporter: Reporter) -> None:
+        self.rule = backbone.rule
+        self._reporter = reporter
+        key = hashlib.sha256(f"{_RECIPE} {PIL.__version__} {backbone.name} {self.rule}".encode())
+        for tensor in backbone.state_dict().values():
+            key.update(tensor.numpy().tobytes())
+        self.key = key.hexdigest()[:16]
+        self._folder = cache_folder() / "features" / self.key
+        self._folder.mkdir(0o700, parents=True, exist_ok=True)
+        file = self._folder / "backbone.onnx"
+        if not file.exists():
+            reporter.say("Exporting the backbone. This is done once.")
+            _store(file, export_backbone(backbone, self.rule))
+        self.graph = file.read_bytes()
+        self._engine = Engine(self.graph, self.rule, device)
+
+    def corpus(self, files: Files) -> tuple[Corpus, Floats]:
+        """Return the usable images, and their embeddings as images × views × width."""
+        entries, computed = self.entries(files.samples)
+        errors = [entry if isinstance(entry, ImageError) else None for entry in entries]
+        readable = [entry for entry in entries if not isinstance(entry, ImageError)]
+        self._reporter.say(
+            f"Features: {computed:,} computed on {self._engine.device}, "
+            f"{len(readable) - computed:,} cached."
+        )
+        corpus, kept = screen(files, errors, [value for value, _ in readable], self._reporter)
+        return corpus, np.stack([readable[row][1] for row in kept])
+
+    def textures(self) -> Floats:
+        """Embed blanks, noise and clouds, which are background to every photo model."""
+        with torch.random.fork_rng([]):
+            torch.manual_seed(0)
+            images = background.textures(torch.zeros(_TEXTURES, 3, self.rule.size, self.rule.size))
+        arrays = (images * 255).byte().permute(0, 2, 3, 1).numpy()
+        entries, _ = self.entries([Sample("texture", array) for array in arrays])
+        return np.stack([entry[1][0] for entry in entries if not isinstance(entry, ImageError)])
+
+    def entries(
+        self, samples: Sequence[Sample]
+    ) -> tuple[list[tuple[int, Floats] | ImageError], int]:
+        """Return each image's digest and embeddings or its error, and how many were not cached."""
+        computed: list[Sample] = []
+
+        def entry(sample: Sample) -> tuple[int, Floats] | ImageError:
+            try:
+                file = self._folder / f"{_content_key(sample)}.npz"
+                if not file.exists():
+                    _store(file, self._compute(sample))
+                    computed.append(sample)
+            except ImageError as error:
+                return error.detached()
+            finally:
+                advance(1)
+            with np.load(file) as stored:
+                return int(stored["digest"]), stored["embeddings"]
+
+        with self._reporter.task("Computing features", len(samples)) as advance:
+            return list(map_chunks(lambda chunk: [*map(entry, chunk)], samples, 4)), len(computed)
+
+    def _compute(self, sample: Sample) -> bytes:
+        pixels = decode(sample.source, self.rule).pixels
+        embeddings = self._engine.compute(views(pixels))["embedding"]
+        buffer = io.BytesIO()
+        np.savez(buffer, digest=np.uint64(digest(pixels)), embeddings=embeddings)
+        return buffer.getvalue()
+
+
+def views(pixels: Pixels) -> Pixels:
+    """Return the image as it is, from closer, and from further away. No flip: it may matter."""
+    side, image = len(pixels), Image.fromarray(pixels)
+    middle = (side / 6, side / 6, side * 5 / 6, side * 5 / 6)
+    closer = image.resize(image.size, Image.Resampling.BICUBIC, middle)
+    further = np.tile(np.asarray(image.reduce(2)), (2, 2, 1))[:side, :side]
+    return np.stack([pixels, np.asarray(closer), further])
+
+
+def _content_key(sample: Sample) -> str:
+    if isinstance(sample.source, np.ndarray):
+        return hashlib.sha256(
+            f"{sample.source.shape}".encode() + sample.source.tobytes()
+        ).hexdigest()
+    try:
+        with Path(str(sample.source)).open("rb") as file:
+            return hashlib.file_digest(file, "sha256").hexdigest()
+    except OSError as error:
+        raise ImageError(f"The file cannot be opened: {error.strerror}.") from error
+
+
+def _store(file: Path, content: bytes) -> None:
+    partial = file.with_suffix(f".{secrets.token_hex(4)}")
+    partial.write_bytes(content)
+    partial.replace(file)

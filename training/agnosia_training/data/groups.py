@@ -1,0 +1,154 @@
+"""Which images must stay on one side of a split.
+
+People photograph one object many times. With such photos on both sides, held-out scores look
+better than those of new photos will, and the threshold breaks its promise.
+"""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from datetime import datetime
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.cluster import hierarchy
+from scipy.sparse import coo_array, csgraph
+
+from agnosia.arrays import Floats, Indexes, Mask
+from agnosia.datasets import Sample
+from agnosia.duplicates import near, originals
+from agnosia.images import capture_time
+
+FOLDS = 5
+NO_FOLD = -1
+
+_BURST_SECONDS = 2  # Photos this close count as one towards a promise.
+_SITTING_SECONDS = 60  # Photos this close stay on one side of a split.
+_LARGEST_GROUP = 0.7  # Of a class. Beyond it, a kind of grouping leaves too little to train on.
+_DUPLICATE_SHARE = 0.25  # Of the usual distance between two images of one class.
+_CLUSTERS = 8  # In a class. With more, folds share scenes; with fewer, they lose whole kinds.
+_MOST_CLUSTERED = 2_000
+
+
+def capture_times(samples: Sequence[Sample]) -> NDArray[np.float64]:
+    """Return when each photo was taken, in seconds, or NaN."""
+    times = np.full(len(samples), np.nan)
+    for row, sample in enumerate(samples):
+        if isinstance(sample.source, Path) and (text := capture_time(sample.source)):
+            with suppress(ValueError):
+                taken = datetime.strptime(text.strip("\0 "), "%Y:%m:%d %H:%M:%S")
+                times[row] = (taken - datetime(2000, 1, 1)).total_seconds()
+    values, counts = np.unique(times, return_counts=True)
+    times[np.isin(times, values[counts > 30])] = np.nan  # A clock that was never set.
+    return times
+
+
+def duplicate_distance(sketches: Floats, labels: Indexes) -> float:
+    """Scale "near-duplicate" to the data: a fixed camera's images are all close, yet distinct."""
+    order = np.lexsort((np.random.default_rng(0).random(len(labels)), labels))
+    first, second = order[:-1], order[1:]
+    apart = np.linalg.norm(sketches[first] - sketches[second], axis=1)
+    apart = apart[labels[first] == labels[second]]
+    return _DUPLICATE_SHARE * float(np.median(apart)) if len(apart) else 0.0
+
+
+def distinct(
+    sketches: Floats, labels: Indexes, times: NDArray[np.float64], distance: float
+) -> Mask:
+    """Keep one image of each burst, and of each set of near-duplicates."""
+    kept = np.zeros(len(labels), bool)
+    for label in np.unique(labels):
+        rows = np.flatnonzero(labels == label)
+        rows = rows[np.unique(originals(sketches[rows], distance))]
+        last = -np.inf
+        for row in rows[np.argsort(times[rows])]:
+            if not times[row] - last <= _BURST_SECONDS:
+                kept[row], last = True, times[row]
+    return kept
+
+
+def grouped_folds(
+    samples: Sequence[Sample],
+    labels: Indexes,
+    times: NDArray[np.float64],
+    sketches: Floats,
+    distance: float,
+) -> Indexes:
+    """Cut each class into folds of similar images. A class that cannot be cut gets `NO_FOLD`."""
+    folds = np.full(len(labels), NO_FOLD)
+    load = np.zeros(FOLDS)
+    for label in np.unique(labels):
+        rows = np.flatnonzero(labels == label)
+        copies = originals(sketches[rows], distance)
+        groups = _groups([samples[row] for row in rows.tolist()], times[rows], copies)
+        clusters = _clusters(sketches[rows], groups)
+        sizes = np.bincount(clusters)
+        if len(sizes) > 1:
+            own = np.zeros(FOLDS)
+            for cluster in np.argsort(-sizes):
+                folds[rows[clusters == cluster]] = fold = np.lexsort((load, own))[0]
+                own[fold] += sizes[cluster]
+            load += own
+    return folds
+
+
+def hold_out(
+    samples: Sequence[Sample], labels: Indexes, sketches: Floats, count: int, seed: int
+) -> tuple[Mask, Mask]:
+    """Choose about `count` images, in whole groups and each class in proportion.
+
+    Also return what training must go without: those images and their near-duplicates. The latter
+    are no part of the sample, since they would tilt it towards the commonest kinds of image.
+    """
+    random = np.random.default_rng(seed)
+    times, distance = capture_times(samples), duplicate_distance(sketches, labels)
+    sample, withheld = np.zeros((2, len(labels)), bool)
+    for label in np.unique(labels):
+        rows = np.flatnonzero(labels == label)
+        groups = _groups([samples[row] for row in rows.tolist()], times[rows], np.arange(len(rows)))
+        order = random.permutation(groups.max() + 1)
+        share = count * len(rows) / len(labels)
+        enough = np.searchsorted(np.bincount(groups)[order].cumsum(), share) + 1
+        chosen = np.isin(groups, order[: min(enough, len(order) - 1)])
+        with_copies, own = chosen.copy(), sketches[rows]
+        for start in range(0, chosen.sum(), 256):
+            with_copies |= near(own[chosen][start : start + 256], own, distance).any(0)
+        sample[rows] = chosen
+        withheld[rows] = with_copies if with_copies.mean() <= _LARGEST_GROUP else chosen
+    return sample, withheld
+
+
+def _groups(samples: Sequence[Sample], times: NDArray[np.float64], copies: Indexes) -> Indexes:
+    """Join one class's images by subfolder, sitting and likeness, as far as leaves several."""
+    rows, by_time = np.arange(len(samples)), np.argsort(times)
+    first: dict[str | int, int] = {}
+    folder = np.array([first.setdefault(s.folder or row, row) for row, s in enumerate(samples)])
+
+    def taken_within(seconds: float) -> Indexes:
+        previous, close = rows.copy(), np.diff(times[by_time]) <= seconds
+        previous[by_time[1:][close]] = by_time[:-1][close]
+        return previous
+
+    sitting, burst = taken_within(_SITTING_SECONDS), taken_within(_BURST_SECONDS)
+    for links in ([folder, sitting], [folder, burst], [sitting], [burst], []):
+        targets = np.concatenate([copies, *links])
+        edges = np.ones(len(targets), bool), (np.resize(rows, len(targets)), targets)
+        graph = coo_array(edges, shape=(len(rows), len(rows)))
+        groups: Indexes = csgraph.connected_components(graph, directed=False)[1]
+        if np.bincount(groups).max() <= _LARGEST_GROUP * len(rows):
+            break
+    return groups
+
+
+def _clusters(sketches: Floats, groups: Indexes) -> Indexes:
+    """Merge groups that look alike, until only a few clusters are left."""
+    sizes = np.bincount(groups)
+    if len(sizes) <= _CLUSTERS:
+        return groups
+    centres = np.zeros((len(sizes), sketches.shape[1]))
+    np.add.at(centres, groups, sketches / sizes[groups, None])
+    some = centres[:: -(-len(centres) // _MOST_CLUSTERED)]  # Clustering costs the square.
+    clusters = hierarchy.fcluster(hierarchy.ward(some), _CLUSTERS, "maxclust") - 1
+    nearest = ((some**2).sum(1) / 2 - centres @ some.T).argmin(1)
+    merged: Indexes = np.unique(clusters[nearest], return_inverse=True)[1][groups]
+    return merged

@@ -1,0 +1,85 @@
+"""The training loop for a whole network."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from agnosia.errors import TrainingError
+from agnosia.progress import Reporter
+from agnosia_training.device import mixed_precision, precision
+
+
+class Batch(NamedTuple):
+    """Known and background images together, so that BatchNorm sees both in one pass."""
+
+    images: Tensor
+    labels: Tensor
+    weights: Tensor
+
+
+@dataclass(frozen=True)
+class Schedule:
+    epochs: int
+    steps: int  # In one epoch.
+    learning_rate: float
+    weight_decay: float = 0.05
+
+
+def fit(
+    network: nn.Module,
+    epoch: Callable[[], Iterator[Batch]],
+    loss: Callable[[Tensor, Tensor, Tensor], Tensor],
+    schedule: Schedule,
+    *,
+    seed: int,
+    checkpoint: Path,
+    reporter: Reporter,
+) -> None:
+    """Train in place. A run that finds `checkpoint` goes on from it, to the same result."""
+    parameters = [parameter for parameter in network.parameters() if parameter.requires_grad]
+    device = parameters[0].device
+    total = schedule.epochs * schedule.steps
+    optimizer = torch.optim.AdamW(parameters, weight_decay=schedule.weight_decay, fused=True)
+    scaler = torch.amp.GradScaler(device.type, enabled=precision(device) == torch.float16)
+
+    done = 0
+    if checkpoint.exists():
+        state = torch.load(checkpoint, device, weights_only=True)
+        network.load_state_dict(state["network"])
+        optimizer.load_state_dict(state["optimizer"])
+        scaler.load_state_dict(state["scaler"])
+        done = state["epochs"]
+        reporter.say(f"Resuming after epoch {done} of {schedule.epochs}.")
+
+    network.train()
+    with reporter.task("Training", total, done * schedule.steps) as advance:
+        for number in range(done, schedule.epochs):
+            torch.manual_seed(seed * 100_003 + number)
+            for step, batch in enumerate(epoch(), number * schedule.steps):
+                ramp = min((step + 1) / (0.1 * total), (total - step) / (0.9 * total), 1)
+                optimizer.param_groups[0]["lr"] = schedule.learning_rate * ramp
+                with mixed_precision(device):
+                    output = network(batch.images.contiguous(memory_format=torch.channels_last))
+                losses = loss(output.logits, output.features, batch.labels)
+                mean = (losses * batch.weights).sum() / batch.weights.sum()
+                optimizer.zero_grad()
+                scaler.scale(mean).backward()  # type: ignore[no-untyped-call]
+                scaler.step(optimizer)
+                scaler.update()
+                advance(1)
+            if not mean.isfinite():
+                raise TrainingError("Training diverged. Try another --seed.")
+            state = {
+                "network": network.state_dict(),
+                "optimizer": optimizer.state_dict(),
+                "scaler": scaler.state_dict(),
+                "epochs": number + 1,
+            }
+            checkpoint.parent.mkdir(parents=True, exist_ok=True)
+            torch.save(state, checkpoint.with_suffix(".partial"))
+            checkpoint.with_suffix(".partial").replace(checkpoint)
+    network.eval()

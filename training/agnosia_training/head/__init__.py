@@ -1,0 +1,1 @@
+"""The open-set head on a pretrained backbone's embeddings."""

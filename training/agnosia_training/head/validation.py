@@ -1,0 +1,143 @@
+"""Cross-validation of a head: over images for the threshold, and over classes for the rest."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from agnosia.arrays import Floats, Indexes, Mask
+from agnosia.bundle import Method
+from agnosia.metrics import oscr
+from agnosia_training.data.groups import FOLDS
+from agnosia_training.export import Scorer
+from agnosia_training.head.fit import Examples, HeadSettings, fit_head
+from agnosia_training.losses import BACKGROUND
+
+LEAST_CLASSES = 3  # To leave one out and still have a choice between classes.
+_LEAST_SEARCHED = 4
+_SEARCHED_IMAGES = 600
+
+# Each stage tries its changes on the best settings so far.
+_STAGES: list[list[dict[str, float]]] = [
+    [
+        {"shrinkage": 0.05, "sharpness": 0.7, "ridge": 0.5, "half_level": 3},
+        {"shrinkage": 1, "sharpness": 0.3, "ridge": 1, "midpoints": 0.2, "half_level": 1},
+    ],
+    [{"xi": 3}, {"xi": 12, "weight": 0.01}, {"weight": 0.2}],
+]
+SEARCH_FITS = FOLDS * (1 + sum(map(len, _STAGES)))
+
+
+class Answers(NamedTuple):
+    """What heads said of the images in `rows`, none of which they were fitted on."""
+
+    rows: Indexes
+    closest: Indexes
+    score: Floats
+    magnitude: Floats
+
+
+@dataclass(frozen=True)
+class Validation:
+    embeddings: Floats
+    labels: Indexes
+    folds: Indexes  # Of the known images.
+    kinds: Indexes  # The class of each background image, or -1.
+    textures: Tensor
+    method: Method
+    seed: int
+    advance: Callable[[int], None]
+
+    def cross_fitted(self, settings: HeadSettings) -> Answers:
+        """Score each known image with a head that was fitted without its fold."""
+        folds = np.unique(self.folds[self.folds >= 0])
+        return _join([self._ask(self.folds != f, self.folds == f, settings) for f in folds])
+
+    def look_alikes(self, settings: HeadSettings) -> Answers | None:
+        """Score each known image with a head that was fitted without its class."""
+        if self.labels.max() + 1 < LEAST_CLASSES:
+            return None
+        absent = list(self._absent(self.labels, self.labels.max() + 1))
+        return _join([self._ask(~mask, mask, settings) for mask in absent[: self.labels.max() + 1]])
+
+    def search(self) -> tuple[HeadSettings, str]:
+        """Choose the settings that best reject classes left out of training, and say how."""
+        best = HeadSettings()
+        sample = self._subsample()
+        if (count := sample.kinds.max() + 1) >= _LEAST_SEARCHED:
+            absent, how = (
+                list(sample._absent(sample.kinds, count)),
+                "holding out background classes",
+            )
+        elif (count := sample.labels.max() + 1) >= _LEAST_SEARCHED:
+            absent, how = list(sample._absent(sample.labels, count)), "holding out known classes"
+        else:
+            return best, "fixed, with so few classes"
+        merit = sample._merit(best, absent)
+        for stage in _STAGES:
+            candidates = [replace(best, **change) for change in stage]  # type: ignore[arg-type]
+            merits = [sample._merit(candidate, absent) for candidate in candidates]
+            gains = [_sure_gain(other - merit) for other in merits]
+            if gains[winner := int(np.argmax(gains))] > 0:
+                best, merit = candidates[winner], merits[winner]
+        return best, f"chosen by {how}"
+
+    def _absent(self, classes: Indexes, count: int) -> Iterator[Mask]:
+        """Yield the images of each round's left-out classes."""
+        order = np.random.default_rng(self.seed).permutation(count)
+        for turn in range(FOLDS):
+            yield np.isin(classes, order[turn % count :: FOLDS])
+
+    def _merit(self, settings: HeadSettings, absent: list[Mask]) -> Floats:
+        """Return the area under the OSCR curve in each round."""
+        areas = []
+        for fold, unknown in enumerate(absent):
+            known = (self.folds == fold) & ~unknown
+            if known.any():
+                asked = self._ask(~known & ~unknown, known | unknown, settings)
+                ours = known[asked.rows]
+                correct = (asked.closest == self.labels[asked.rows])[ours]
+                curve = oscr(asked.score[ours], correct, asked.score[~ours])
+                areas.append(np.diff(curve.fpr) @ curve.ccr[:-1])
+        return np.array(areas, np.float32)
+
+    def _ask(self, fitted: Mask, asked: Mask, settings: HeadSettings) -> Answers:
+        labels = self.labels[fitted]
+        present = np.unique(labels[labels != BACKGROUND])
+        renumbered = np.where(labels == BACKGROUND, BACKGROUND, np.searchsorted(present, labels))
+        examples = Examples(torch.from_numpy(self.embeddings[fitted]), torch.from_numpy(renumbered))
+        head = fit_head(examples, self.textures, self.method, settings, self.seed)
+        plain = torch.from_numpy(self.embeddings[asked, 0])
+        probabilities, magnitude, score = Scorer(head, self.method)(plain)
+        self.advance(1)
+        closest = present[probabilities.argmax(1).numpy()]
+        return Answers(np.flatnonzero(asked), closest, score.numpy(), magnitude.numpy())
+
+    def _subsample(self) -> "Validation":
+        """Bound the search's cost, keeping every class, and each of its folds where possible."""
+        random = np.random.default_rng(self.seed)
+        owners = np.where(self.labels == BACKGROUND, -2 - self.kinds, self.labels)
+        each = max(_SEARCHED_IMAGES // (self.labels.max() + 1), FOLDS)
+        rows = []
+        for owner in np.unique(owners):
+            own = random.permutation(np.flatnonzero(owners == owner))
+            firsts = own[np.unique(self.folds[own], return_index=True)[1]]
+            most = each if owner >= 0 else max(_SEARCHED_IMAGES // 2 // (self.kinds.max() + 2), 1)
+            rows.append(np.union1d(own[:most], firsts))
+        kept = np.concatenate(rows)
+        arrays = {
+            name: getattr(self, name)[kept] for name in ("embeddings", "labels", "folds", "kinds")
+        }
+        return replace(self, **arrays)
+
+
+def _sure_gain(gains: Floats) -> float:
+    """Take a standard error off the mean, so that luck in one round changes no setting."""
+    return float(gains.mean() - gains.std(ddof=1) / len(gains) ** 0.5) if len(gains) > 1 else 0.0
+
+
+def _join(parts: list[Answers]) -> Answers:
+    return Answers(*map(np.concatenate, zip(*parts, strict=True)))

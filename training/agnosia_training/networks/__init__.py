@@ -1,0 +1,1 @@
+"""The networks, all of which return `Activations`."""

@@ -1,0 +1,1 @@
+"""The ways to get from images to a graph and its held-out scores."""

@@ -1,0 +1,67 @@
+"""Choose the recipe that suits the images and the options, and run it."""
+
+from collections import Counter
+from contextlib import suppress
+
+import numpy as np
+
+from agnosia.errors import DataError, ImageError
+from agnosia.images import InputRule, picture
+from agnosia.progress import Reporter
+from agnosia_training.data.corpus import Files
+from agnosia_training.options import Options
+from agnosia_training.recipes.trained import Trained
+
+SMALL = "small"
+_SMALL_SIDE = 64
+_MANY = 200  # Images in a typical class.
+_GLYPH_SIDE = 28
+_PROBED = 64
+
+
+def run_recipe(files: Files, options: Options, reporter: Reporter) -> Trained:
+    side, grey = _probe(files)
+    typical = np.median(list(Counter(sample.label for sample in files.known).values()))
+    many_small = side <= _SMALL_SIDE and typical >= _MANY and not options.fine_tune
+    if options.backbone == SMALL or (options.backbone is None and (many_small or options.glyphs)):
+        from agnosia_training.recipes.scratch import train_from_scratch
+
+        if options.fine_tune:
+            raise DataError("--fine-tune needs a pretrained backbone, and `small` is none.")
+        rule = InputRule(
+            fit="glyph" if options.glyphs else "stretch",
+            size=options.size
+            or (_GLYPH_SIDE if options.glyphs else min(max(side, 16), _SMALL_SIDE)),
+            channels=1 if grey or options.glyphs else 3,
+        )
+        reporter.say(f"Backbone: small, from scratch, at {rule.size}×{rule.size} pixels.")
+        return train_from_scratch(files, rule, options, reporter)
+
+    from agnosia_training.networks.pretrained import DEFAULT_BACKBONE, Pretrained  # timm is slow.
+    from agnosia_training.recipes.fine_tuned import fine_tune
+    from agnosia_training.recipes.frozen import train_head
+
+    if options.glyphs:
+        raise DataError("--glyphs works with the `small` backbone only.")
+    if options.epochs and not options.fine_tune:
+        reporter.say("--epochs has no effect on a frozen backbone.")
+    backbone = Pretrained(options.backbone or DEFAULT_BACKBONE, options.size)
+    reporter.say(f"Backbone: {backbone.name}, pretrained, at {backbone.rule.size} pixels a side.")
+    return (fine_tune if options.fine_tune else train_head)(files, backbone, options, reporter)
+
+
+def _probe(files: Files) -> tuple[int, bool]:
+    """Return the typical longer side of some of the images, and whether they are all grey."""
+    sides, grey = [], True
+    for row in np.random.default_rng(0).permutation(len(files.known)):
+        with suppress(ImageError):
+            image, size = picture(files.known[row].source, 32, stretch=True)
+            sides.append(max(size))
+            grey &= bool(np.ptp(np.asarray(image.convert("RGB")), axis=2).max() <= 4)
+        if len(sides) == _PROBED or (len(sides) >= 8 and min(sides) > _SMALL_SIDE and not grey):
+            break
+    if not sides:
+        raise DataError(
+            f"None of the files is a readable image, for example {files.known[0].name}."
+        )
+    return int(np.median(sides)), grey

@@ -1,0 +1,96 @@
+"""The steps shared by recipes that train a whole network, and so must hold images out."""
+
+import hashlib
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from agnosia.arrays import Floats, Mask
+from agnosia.calibration import DEFAULT_FALSE_REJECT, samples_needed
+from agnosia.duplicates import sketch
+from agnosia.engine import Engine
+from agnosia.errors import CalibrationError
+from agnosia.images import InputRule, Pixels
+from agnosia.scoring import Scored
+from agnosia_training.data.corpus import Corpus
+from agnosia_training.data.groups import duplicate_distance, hold_out
+from agnosia_training.export import export
+from agnosia_training.networks.open_set import OpenSetNetwork
+from agnosia_training.options import Options, cache_folder
+from agnosia_training.recipes.trained import HELD_BACKGROUND, Trained, nothing_to_hold_out
+
+_MOST_HELD = 3000
+
+
+class Split(NamedTuple):
+    checked: Mask
+    trained: Mask
+
+
+def split(corpus: Corpus, sketches: Floats, options: Options) -> Split:
+    """Hold out enough known images for the target, and a little background for the report."""
+    known = corpus.known
+    total = int(known.sum())
+    needed = samples_needed(options.max_false_reject or DEFAULT_FALSE_REJECT)
+    if options.max_false_reject and needed > total // 2:
+        raise CalibrationError(
+            f"That --max-false-reject needs {needed:,} held-out images, and so {2 * needed:,} in "
+            f"all; there are {total:,}. Add images or loosen the target."
+        )
+    count = max(
+        min(total // 5, max(total // 20, 500), _MOST_HELD), min(needed * 5 // 4, total // 4)
+    )
+    count = max(count, needed * 5 // 4) if options.max_false_reject else count
+    held, withheld = np.zeros((2, len(known)), bool)
+    samples, labels = corpus.pick(known), corpus.labels[known]
+    held[known], withheld[known] = hold_out(samples, labels, sketches[known], count, options.seed)
+    if not held.any():
+        raise nothing_to_hold_out()
+    background = np.random.default_rng(options.seed).permutation(np.flatnonzero(~known))
+    held[background[: min(len(background) // 20, 1000)]] = True
+    return Split(held, ~(held | withheld))
+
+
+def checkpoint_for(corpus: Corpus, options: Options, *more: object) -> Path:
+    """Name the checkpoint after all that shapes the run, so that only the same run resumes it."""
+    settings = options.model_dump(exclude={"known", "background", "out", "report", "device"})
+    key = hashlib.sha256(repr((settings, corpus.classes, more)).encode())
+    key.update(corpus.digests.tobytes() + corpus.labels.tobytes())
+    return cache_folder() / "checkpoints" / f"{key.hexdigest()[:16]}.pt"
+
+
+def finish(
+    network: OpenSetNetwork,
+    backbone: str,
+    rule: InputRule,
+    corpus: Corpus,
+    pixels: Pixels,
+    parts: Split,
+    options: Options,
+) -> Trained:
+    """Export, and score the held-out images through the graph."""
+    graph = export(network, options.method, rule, pixels[:: max(len(pixels) // 10, 1)])
+    engine = Engine(graph, rule, options.device)
+
+    def score(mask: Mask) -> Scored:
+        outputs = engine.run(pixels[mask])
+        closest, sketches = outputs.probabilities.argmax(1), sketch(outputs.embedding)
+        return Scored(corpus.pick(mask), closest, outputs.score, outputs.magnitude, sketches)
+
+    rows, background = parts.checked & corpus.known, parts.checked & ~corpus.known
+    known = score(rows)
+    distance = duplicate_distance(known.sketches, corpus.labels[rows])
+    unknown = {HELD_BACKGROUND: score(background)} if background.any() else {}
+    return Trained(
+        graph,
+        rule,
+        backbone,
+        corpus,
+        parts.trained,
+        "held-out",
+        rows.nonzero()[0],
+        known,
+        distance,
+        unknown,
+    )
