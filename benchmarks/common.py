@@ -2,11 +2,14 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
 import tarfile
+import tempfile
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 ROOT = Path(__file__).parents[1]
@@ -50,6 +53,23 @@ def train_once(bundle: Path, *arguments: object, env: dict[str, str] | None = No
 def evaluate(bundle: Path, known: Path, *unknown: Path) -> dict:
     sets = ["--unknown", *unknown] if unknown else []
     return json.loads(agnosia("evaluate", bundle, "--known", known, *sets, "--json"))
+
+
+@contextmanager
+def serving(*arguments: object, **env: str) -> Iterator[tuple[str, int]]:
+    """Run `agnosia serve` on a free loopback port, and yield its URL and process id."""
+    with tempfile.TemporaryDirectory() as folder, Path(folder, "log").open("w") as log:
+        command = [sys.executable, "-m", "agnosia", "serve", *map(str, arguments)]
+        command += ["--host", "127.0.0.1", "--port", "0", "--database", f"{folder}/state.db"]
+        with subprocess.Popen(command, stderr=log, env=os.environ | env) as server:
+            try:
+                while not (url := re.search(r"http://[\d.:]+", text := Path(log.name).read_text())):
+                    if server.poll() is not None:
+                        sys.exit(text)
+                    time.sleep(0.02)
+                yield url[0], server.pid
+            finally:
+                server.terminate()
 
 
 def print_table(header: Iterable[object], rows: Iterable[Iterable[object]]) -> None:

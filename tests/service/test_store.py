@@ -105,9 +105,9 @@ def test_a_job_whose_worker_died_shows_as_failed(database, monkeypatch):
 
 def test_a_file_that_is_no_database_is_refused_and_kept(tmp_path):
     (tmp_path / "x").write_text("precious words " * 20)
-    with closing(History(engine := connect(str(tmp_path / "x")))):
-        with pytest.raises(UnavailableError, match="not a database"):
-            migrate(engine)
+    engine = connect(str(tmp_path / "x"))
+    with closing(History(engine)), pytest.raises(UnavailableError, match="not a database"):
+        migrate(engine)
     assert (tmp_path / "x").read_text() == "precious words " * 20
 
 

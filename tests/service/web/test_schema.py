@@ -4,7 +4,10 @@ from pathlib import Path
 
 from support import TOKEN
 
-CHECKS = "not_a_server_error,status_code_conformance,content_type_conformance,response_schema_conformance"
+CHECKS = (
+    "not_a_server_error,status_code_conformance,content_type_conformance,"
+    "response_schema_conformance"
+)
 
 
 def test_schemathesis_finds_no_500_and_no_answer_outside_the_schema(own_server, tmp_path):
