@@ -104,7 +104,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         arguments = prepare(Path(os.environ["AGNOSIA_DATA"]), Path(folder))
         arguments += ["--out", Path(__file__).with_name(name), "--report", Path(folder, "r.html")]
-        arguments += ["--glyphs", "--max-false-reject", 0.01]
+        arguments += ["--glyphs", "--max-false-reject", 0.01, "--epochs", 16]
         subprocess.run([sys.executable, "-m", "agnosia", "train", *map(str, arguments)], check=True)
 
 

@@ -20,7 +20,7 @@ from agnosia_training.networks.open_set import OpenSetNetwork
 from agnosia_training.options import Options, cache_folder
 from agnosia_training.recipes.trained import HELD_BACKGROUND, Trained, nothing_to_hold_out
 
-_MOST_HELD = 3000
+_AMPLE = 3000
 
 
 class Split(NamedTuple):
@@ -38,10 +38,10 @@ def split(corpus: Corpus, sketches: Floats, options: Options) -> Split:
             f"That --max-false-reject needs {needed:,} held-out images, and so {2 * needed:,} in "
             f"all; there are {total:,}. Add images or loosen the target."
         )
-    count = max(
-        min(total // 5, max(total // 20, 500), _MOST_HELD), min(needed * 5 // 4, total // 4)
-    )
-    count = max(count, needed * 5 // 4) if options.max_false_reject else count
+    # With 20 times the images needed, the threshold uses four fifths of the rate that it may.
+    count = min(max(total // 10, min(total // 5, 500)), max(20 * needed, _AMPLE))
+    least = needed * 5 // 4  # Some will turn out to be near-duplicates.
+    count = max(count, least if options.max_false_reject else min(least, total // 4))
     held, withheld = np.zeros((2, len(known)), bool)
     samples, labels = corpus.pick(known), corpus.labels[known]
     held[known], withheld[known] = hold_out(samples, labels, sketches[known], count, options.seed)
