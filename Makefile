@@ -2,7 +2,7 @@ PYTHON ?= python3
 SERVE := .venv-serve
 DEV := .venv
 
-.PHONY: serve install test lint test-gpu digits test-image
+.PHONY: serve install test lint test-gpu digits digits-latent test-image
 
 # Serves the digits, or `make serve ARGS="my-model --port 9000"`. Installs no torch.
 serve: $(SERVE)/installed
@@ -25,8 +25,8 @@ test-gpu: $(DEV)/installed
 	$(DEV)/bin/pytest -m gpu
 	$(DEV)/bin/python benchmarks/speed.py --device cuda
 
-digits: $(DEV)/installed
-	$(DEV)/bin/python models/build.py digits
+digits digits-latent: $(DEV)/installed
+	$(DEV)/bin/python models/build.py $@
 
 # Builds and runs the image with buildah, as root. It needs no daemon.
 test-image:

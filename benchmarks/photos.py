@@ -26,8 +26,8 @@ from agnosia_training.networks.pretrained import DEFAULT_BACKBONE, Pretrained
 from agnosia_training.options import Options
 from agnosia_training.recipes.frozen import choose_and_fit
 from common import RUNS, data, print_table, train_once, unpacked
+from crops import crop_objects
 from detectors import pooled_features, run_detectors
-from voc import crop_objects
 
 MEASURES = ["Accuracy", "AUROC", "CCR at FPR 10%"]
 
@@ -144,7 +144,7 @@ def grocery() -> None:
 def few_shots() -> None:
     """Fit heads as `train` does, and score cached embeddings from the backbone's graph."""
     reporter, rows = Reporter(quiet=True), []
-    extractor = Extractor(Pretrained(DEFAULT_BACKBONE), "auto", reporter)
+    extractor = Extractor(backbone := Pretrained(DEFAULT_BACKBONE), backbone.rule, "auto", reporter)
     cases = [("Grocery", grocery_tasks(), shots) for shots in (5, 10, 20)]
     cases += [("VOC crops", voc_tasks(), shots) for shots in (5, 10, 20, None)]
     for title, tasks, shots in cases:
@@ -155,7 +155,7 @@ def few_shots() -> None:
             head = choose_and_fit(corpus, embeddings, extractor.textures(), options, reporter).head
             entries, _ = extractor.entries([Sample(file.name, file) for file in task.test_files])
             test = torch.from_numpy(np.stack([views[0] for _, views in entries]))
-            probabilities, _, scores = Scorer(head, options.method)(test)
+            probabilities, _, scores, _ = Scorer(head, options.method)(test)
             areas["Agnosia"].append(
                 task.measure(probabilities.argmax(1).numpy(), scores.numpy())[1]
             )

@@ -1,4 +1,4 @@
-"""Rebuild the digits bundle from MNIST, EMNIST letters, CIFAR-100 and characters drawn in fonts."""
+"""Rebuild a digits bundle from MNIST, EMNIST letters, CIFAR-100 and characters drawn in fonts."""
 
 import argparse
 import os
@@ -99,12 +99,13 @@ def prepare(data: Path, folder: Path) -> list[object]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("name", choices=["digits"])
+    parser.add_argument("name", choices=["digits", "digits-latent"])
     name = parser.parse_args().name
     with tempfile.TemporaryDirectory() as folder:
         arguments = prepare(Path(os.environ["AGNOSIA_DATA"]), Path(folder))
         arguments += ["--out", Path(__file__).with_name(name), "--report", Path(folder, "r.html")]
-        arguments += ["--glyphs", "--max-false-reject", 0.01, "--epochs", 16]
+        arguments += ["--glyphs", "--max-false-reject", 0.01]
+        arguments += ["--epochs", 16] if name == "digits" else ["--epochs", 6, "--ensemble=latent"]
         subprocess.run([sys.executable, "-m", "agnosia", "train", *map(str, arguments)], check=True)
 
 

@@ -22,6 +22,7 @@ FORMAT_VERSION = 1
 MANIFEST = "manifest.json"
 
 Method = Literal["objectosphere", "entropic", "background", "softmax"]
+Ensemble = Literal["latent", "average"]
 ScoreRule = Literal["probability", "probability*magnitude"]
 
 _GRAPH_FILE = r"^graph-[0-9a-f]{12}\.onnx$"
@@ -56,6 +57,7 @@ class Manifest(BaseModel):
     method: Method
     score_rule: ScoreRule
     backbone: str
+    ensemble: Ensemble | None = None
     background_classes: list[str]
     duplicate_distance: float
     graphs: Graphs

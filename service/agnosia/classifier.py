@@ -10,7 +10,7 @@ from agnosia.bundle import Bundle, Manifest, digits_path
 from agnosia.calibration import Calibration
 from agnosia.engine import Device, Engine
 from agnosia.errors import ImageError
-from agnosia.images import Source, decode, decode_all
+from agnosia.images import Decoded, Source, decode, decode_each, stack
 from agnosia.parallel import map_chunks
 from agnosia.verdict import Verdict, verdicts
 
@@ -47,14 +47,21 @@ class Classifier:
 
     def classify(self, image: Source) -> Verdict:
         """Classify a path, encoded bytes, a PIL image or a uint8 array."""
-        outputs = self.engine.run(decode(image, self.manifest.input).pixels[None])
-        return verdicts(outputs, self.manifest, self.calibration.threshold)[0]
+        return self.judge([decode(image, self.manifest.input)], self.calibration.threshold)[0]
 
     def classify_many(self, images: Iterable[Source]) -> Iterator[Verdict | ImageError]:
         """Yield results in order, with an error in place of each image that cannot be read."""
         return map_chunks(self._classify_chunk, images, self.engine.max_batch)
 
-    def _classify_chunk(self, images: list[Source]) -> list[Verdict | ImageError]:
-        pixels, errors = decode_all(images, self.manifest.input)
-        judged = iter(verdicts(self.engine.run(pixels), self.manifest, self.calibration.threshold))
-        return [error or next(judged) for error in errors]
+    def judge(
+        self, images: list[Decoded], threshold: float, revision: int | None = None
+    ) -> list[Verdict]:
+        """Classify decoded images as one batch."""
+        outputs = self.engine.run(stack(images, self.manifest.input))
+        return verdicts(outputs, images, self.manifest, threshold, revision)
+
+    def _classify_chunk(self, sources: list[Source]) -> list[Verdict | ImageError]:
+        results = list(decode_each(sources, self.manifest.input))
+        images = [result for result in results if isinstance(result, Decoded)]
+        judged = iter(self.judge(images, self.calibration.threshold))
+        return [result if isinstance(result, ImageError) else next(judged) for result in results]

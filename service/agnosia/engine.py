@@ -32,6 +32,7 @@ class Outputs(NamedTuple):
     magnitude: Floats
     score: Floats
     embedding: Floats
+    region: Floats | None = None  # From latent graphs: a box, as shares of the input.
 
 
 class Engine:

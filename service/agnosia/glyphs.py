@@ -5,7 +5,9 @@ from numpy.typing import NDArray
 from PIL import Image
 
 Ink = NDArray[np.float32]
+Box = tuple[float, float, float, float]  # Left, top, right and bottom, as shares of an image.
 
+WHOLE: Box = (0, 0, 1, 1)
 WORKING_SIDE = 1024
 _BOX = 20 / 28  # The mark's longer side, as a share of the output's.
 _LEAST_CONTRAST = 24
@@ -22,25 +24,28 @@ def ground_for(image: Image.Image, alpha: Image.Image) -> str:
     return "black" if (brightness > 127) != mostly_opaque else "white"
 
 
-def isolate(image: Image.Image, size: int) -> NDArray[np.uint8]:
-    """Return the mark as size×size×1 pixels, all zero if the image is blank."""
+def isolate(image: Image.Image, size: int) -> tuple[NDArray[np.uint8], Box]:
+    """Return the mark as size×size×1 pixels, all zero for a blank, and the box that they show."""
     canvas = np.zeros((size, size, 1), np.uint8)
     detailed = max(image.size) > _DETAILED_SIDE
     ink = _ink(image, detailed)
     peak = ink.max()
     if peak < _LEAST_CONTRAST:
-        return canvas
+        return canvas, WHOLE
     ink = np.clip((ink / peak - 0.15) / 0.75, 0, 1)
+    ink, (y, x) = _crop(_without_specks(ink) if detailed else ink)
     if detailed:
-        ink = _thicken(_crop(_without_specks(ink)))
-    ink = _crop(ink)
+        ink, margin = _thicken(ink)
+        y, x = y - margin, x - margin
 
     scale = size * _BOX / max(ink.shape)
     height, width = (max(1, round(side * scale)) for side in ink.shape)
     mark = np.asarray(Image.fromarray(ink).resize((width, height), Image.Resampling.HAMMING))
     top, left = _centred(mark.sum(1), size), _centred(mark.sum(0), size)
     canvas[top : top + height, left : left + width, 0] = mark * (255 / mark.max()) + 0.5
-    return canvas
+    across, down = scale * image.width, scale * image.height
+    left_edge, top_edge = (x * scale - left) / across, (y * scale - top) / down
+    return canvas, (left_edge, top_edge, left_edge + size / across, top_edge + size / down)
 
 
 def _ink(image: Image.Image, shaded: bool) -> Ink:
@@ -78,8 +83,8 @@ def _without_specks(ink: Ink) -> Ink:
     return kept / np.float32(kept.max())
 
 
-def _thicken(ink: Ink) -> Ink:
-    """Widen a hairline, which would fade when scaled down."""
+def _thicken(ink: Ink) -> tuple[Ink, int]:
+    """Widen a hairline, which would fade when scaled down. Also return the margin gained."""
     from scipy import ndimage
 
     mask = np.pad(ink > 0.3, 1)
@@ -87,15 +92,14 @@ def _thicken(ink: Ink) -> Ink:
     stroke = 2.5 * mask.sum() / outline
     extra = round(_THINNEST_STROKE * max(ink.shape) - stroke)
     if extra < 1:
-        return ink
-    widened: Ink = ndimage.maximum_filter(np.pad(ink, extra), extra + 1)
-    return widened
+        return ink, 0
+    return _crop(ndimage.maximum_filter(np.pad(ink, extra), extra + 1))[0], extra // 2
 
 
-def _crop(ink: Ink) -> Ink:
+def _crop(ink: Ink) -> tuple[Ink, tuple[int, int]]:
     marked = ink > 0.1
     rows, columns = np.flatnonzero(marked.any(1)), np.flatnonzero(marked.any(0))
-    return ink[rows[0] : rows[-1] + 1, columns[0] : columns[-1] + 1]
+    return ink[rows[0] : rows[-1] + 1, columns[0] : columns[-1] + 1], (rows[0], columns[0])
 
 
 def _centred(mass: Ink, size: int) -> int:

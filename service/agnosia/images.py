@@ -4,7 +4,7 @@ import hashlib
 import io
 import os
 import threading
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from contextlib import nullcontext
 from functools import cache, lru_cache
 from pathlib import Path
@@ -56,36 +56,45 @@ class InputRule(BaseModel):
 
 
 class Decoded(NamedTuple):
-    """A graph's input, and the size of the upright original."""
+    """A graph's input, the upright original's size, and the part of it that the input shows."""
 
     pixels: Pixels
     width: int
     height: int
+    shown: glyphs.Box = glyphs.WHOLE
 
 
 def decode(source: Source, rule: InputRule) -> Decoded:
     """Turn a path, encoded bytes, a PIL image or a uint8 array into upright sRGB pixels."""
     if rule.fit == "glyph":
         image, size = picture(source, glyphs.WORKING_SIDE, stretch=False, contrast_ground=True)
-        return Decoded(glyphs.isolate(image, rule.size), *size)
+        pixels, shown = glyphs.isolate(image, rule.size)
+        return Decoded(pixels, *size, shown)
     image, size = picture(source, rule.size, stretch=True)
     image = image.convert("L" if rule.channels == 1 else "RGB")
     return Decoded(np.asarray(image).reshape(rule.shape), *size)
+
+
+def decode_each(sources: Iterable[Source], rule: InputRule) -> Iterator[Decoded | ImageError]:
+    """Yield an error in place of each image that cannot be read."""
+    for source in sources:
+        try:
+            yield decode(source, rule)
+        except ImageError as error:
+            yield error.detached()
 
 
 def decode_all(
     sources: Iterable[Source], rule: InputRule
 ) -> tuple[Pixels, list[ImageError | None]]:
     """Stack the readable images, and give each source's error or None."""
-    readable: list[Pixels] = []
-    errors: list[ImageError | None] = []
-    for source in sources:
-        try:
-            readable.append(decode(source, rule).pixels)
-            errors.append(None)
-        except ImageError as error:
-            errors.append(error.detached())
-    return np.array(readable, np.uint8).reshape(-1, *rule.shape), errors
+    results = list(decode_each(sources, rule))
+    errors = [result if isinstance(result, ImageError) else None for result in results]
+    return stack([result for result in results if isinstance(result, Decoded)], rule), errors
+
+
+def stack(images: list[Decoded], rule: InputRule) -> Pixels:
+    return np.array([image.pixels for image in images], np.uint8).reshape(-1, *rule.shape)
 
 
 def digest(pixels: Pixels) -> int:

@@ -1,11 +1,15 @@
 """The answer for one image, the same through every interface."""
 
+from typing import Self
+
 import numpy as np
 from pydantic import BaseModel, Field
 
+from agnosia.arrays import Floats
 from agnosia.bundle import Manifest
 from agnosia.calibration import accepted
 from agnosia.engine import Outputs
+from agnosia.images import Decoded
 
 TOP = 3
 
@@ -22,6 +26,16 @@ class Region(BaseModel):
     y: int
     width: int
     height: int
+
+    @classmethod
+    def locate(cls, box: Floats, image: Decoded) -> Self:
+        """Place a box, given in shares of the graph's input, on the original."""
+        size = np.array([image.width, image.height])
+        start, end = np.reshape(image.shown, (2, 2))
+        corners = ((start + box.reshape(2, 2) * (end - start)) * size).round().astype(int)
+        near = corners[0].clip(0, size - 1)
+        (x, y), (width, height) = near, corners[1].clip(near + 1, size) - near
+        return cls(x=x, y=y, width=width, height=height)
 
 
 class Verdict(BaseModel):
@@ -40,7 +54,11 @@ class Verdict(BaseModel):
 
 
 def verdicts(
-    outputs: Outputs, manifest: Manifest, threshold: float, revision: int | None = None
+    outputs: Outputs,
+    images: list[Decoded],
+    manifest: Manifest,
+    threshold: float,
+    revision: int | None,
 ) -> list[Verdict]:
     """Judge each row of a graph's outputs."""
     rows = zip(
@@ -49,6 +67,9 @@ def verdicts(
         outputs.magnitude.tolist(),
         outputs.score.tolist(),
         accepted(outputs.score, threshold).tolist(),
+        [None] * len(images)
+        if outputs.region is None
+        else map(Region.locate, outputs.region, images),
         strict=True,
     )
     classes = manifest.classes
@@ -62,9 +83,10 @@ def verdicts(
             score=score,
             threshold=threshold,
             top=[Candidate(label=classes[i], probability=probabilities[i]) for i in ranks],
+            region=region,
             model=manifest.name,
             model_version=manifest.model_version,
             calibration=revision,
         )
-        for ranks, probabilities, magnitude, score, known in rows
+        for ranks, probabilities, magnitude, score, known, region in rows
     ]

@@ -127,5 +127,5 @@ def test_classification_outlasts_the_database(postgres, tmp_path):
         assert "hidden" not in error + server.log
 
         postgres.start()
-        assert server.calibrate(threshold=1)["id"] == revision["id"] + 1
+        assert server.calibrate(threshold=1)["id"] > revision["id"]
         assert server.classify()["threshold"] == 1

@@ -171,3 +171,23 @@ def test_real_groceries_train_with_no_option_and_give_a_report(unpacked, tmp_pat
     )
     assert accuracy >= 97
     assert rejected <= 10
+
+
+def test_a_latent_ensemble_points_at_the_object_in_the_upright_original(tmp_path):
+    model, _ = fit(
+        album(tmp_path / "in", {"red triangle": 18, "синий": 18}), ensemble="latent", size=288
+    )
+    scene = Image.new("RGB", (600, 450), (170, 170, 160))
+    scene.paste(next(photos("синий", 1, seed=5)).resize((200, 150)), (400, 20))
+    for orientation, turn in {1: 0, 3: 180, 6: 90, 8: 270}.items():
+        exif = Image.Exif()
+        exif[0x0112] = orientation
+        scene.rotate(turn, expand=True).save(tmp_path / "scene.jpg", exif=exif)
+        verdict = model.classify(tmp_path / "scene.jpg")
+        box = verdict.region
+        assert verdict.closest == "синий"
+        assert (box.x < 500 < box.x + box.width <= 600, box.y < 95 < box.y + box.height) == (
+            True,
+            True,
+        )
+        assert box.width * box.height <= 0.3 * 600 * 450

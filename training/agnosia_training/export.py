@@ -14,11 +14,12 @@ import torch
 from onnx import compose
 from torch import Tensor, nn
 
+from agnosia.arrays import Floats
 from agnosia.bundle import Method, ScoreRule
 from agnosia.engine import Engine, Outputs
 from agnosia.errors import TrainingError
 from agnosia.images import InputRule, Pixels
-from agnosia_training.networks.open_set import Head, OpenSetNetwork, to_images
+from agnosia_training.networks.open_set import Activations, OpenSetNetwork, to_images
 
 CHECKED_BATCH_SIZES = (1, 2, 7)
 
@@ -28,38 +29,46 @@ def score_rule(method: Method) -> ScoreRule:
 
 
 class Embedder(nn.Module):
+    """Gives N×D, or for an ensemble N×(1+R)×D: the whole image, then each region."""
+
     def __init__(self, backbone: nn.Module) -> None:
         super().__init__()
         self.backbone = backbone
 
     def forward(self, pixels: Tensor) -> Tensor:
-        embedding: Tensor = self.backbone(to_images(pixels))
-        return embedding
+        pooled: Tensor = self.backbone(to_images(pixels))
+        return pooled
 
 
 class Scorer(nn.Module):
-    """From an embedding to probabilities, ‖F‖ and the score."""
+    """From a backbone's output to the graph's, in the order of `Outputs`."""
 
-    def __init__(self, head: Head, method: Method) -> None:
+    def __init__(self, head: nn.Module, method: Method) -> None:
         super().__init__()
         self.head = head
         self.method = method
 
-    def forward(self, embedding: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        logits, features = self.head(embedding)
-        probabilities = logits.softmax(1)
-        if self.method == "background":
-            probabilities = probabilities[:, :-1]
-        magnitude = torch.linalg.vector_norm(features, dim=1)
-        score = probabilities.amax(1)
-        if score_rule(self.method) == "probability*magnitude":
-            score = score * magnitude
-        return probabilities, magnitude, score
+    def forward(self, pooled: Tensor) -> tuple[Tensor, ...]:
+        activations = self.head(pooled)
+        embedding = pooled.clone() if pooled.ndim == 2 else pooled[:, 0]
+        region = () if activations.region is None else (activations.region,)
+        return (*scores(activations, self.method), embedding, *region)
+
+
+def scores(activations: Activations, method: Method) -> tuple[Tensor, Tensor, Tensor]:
+    """Return the probabilities, ‖F‖ and the score."""
+    probabilities = activations.logits.softmax(1)
+    if method == "background":
+        probabilities = probabilities[:, :-1]
+    magnitude = torch.linalg.vector_norm(activations.features, dim=1)
+    score = probabilities.amax(1)
+    scaled = score_rule(method) == "probability*magnitude"
+    return probabilities, magnitude, score * magnitude if scaled else score
 
 
 def export_backbone(backbone: nn.Module, rule: InputRule) -> bytes:
     pixels = torch.zeros(2, *rule.shape, dtype=torch.uint8)
-    graph: bytes = _to_onnx(Embedder(backbone), pixels, "pixels", ["embedding"]).SerializeToString()
+    graph: bytes = _to_onnx(Embedder(backbone), pixels, "pixels", ["pooled"]).SerializeToString()
     return graph
 
 
@@ -72,33 +81,28 @@ def export(
 ) -> bytes:
     """Return the graph, or fail if it differs from torch on `pixels`."""
     network = network.cpu().eval()
-    embedder, scorer = Embedder(network.backbone), Scorer(network.head, method)
+    scorer = Scorer(network.head, method)
     pixels = np.resize(pixels, (sum(CHECKED_BATCH_SIZES), *rule.shape))
     with torch.no_grad():
-        embedding = embedder(torch.from_numpy(pixels))
-        expected = Outputs(*(output.numpy() for output in (*scorer(embedding), embedding)))
+        pooled = Embedder(network.backbone)(torch.from_numpy(pixels))
+        expected = dict(zip(Outputs._fields, map(Tensor.numpy, scorer(pooled)), strict=False))
 
     first = onnx.load_from_string(backbone_graph or export_backbone(network.backbone, rule))
     first = compose.add_prefix(first, "backbone.", rename_inputs=False, rename_outputs=False)
-    second = _to_onnx(scorer, embedding, "head_input", ["probabilities", "magnitude", "score"])
-    joined = compose.merge_models(
-        first, second, [("embedding", "head_input")], outputs=[*Outputs._fields]
-    )
+    second = _to_onnx(scorer, pooled, "head_input", [*expected])
+    joined = compose.merge_models(first, second, [("pooled", "head_input")], outputs=[*expected])
     graph: bytes = joined.SerializeToString()
-    compare(graph, rule, pixels, expected)
+    _compare(Engine(graph, rule, "cpu"), pixels, expected)
     return graph
 
 
-def compare(graph: bytes, rule: InputRule, pixels: Pixels, expected: Outputs) -> None:
-    engine = Engine(graph, rule, "cpu")
+def _compare(engine: Engine, pixels: Pixels, expected: dict[str, Floats]) -> None:
     start = 0
     for size in CHECKED_BATCH_SIZES:
         rows = slice(start, start := start + size)
-        for name, got, wanted in zip(
-            Outputs._fields, engine.run(pixels[rows]), expected, strict=True
-        ):
-            tolerance = 2e-3 * np.abs(wanted).max() + 1e-5
-            if got.shape != wanted[rows].shape or not np.abs(got - wanted[rows]).max() <= tolerance:
+        for name, got in engine.compute(pixels[rows]).items():
+            wanted, tolerance = expected[name][rows], 2e-3 * np.abs(expected[name]).max() + 1e-5
+            if got.shape != wanted.shape or not np.abs(got - wanted).max() <= tolerance:
                 raise TrainingError(
                     f"The exported graph's {name} differs from torch's at batch size {size}, so no "
                     "bundle was written. Try another --backbone."

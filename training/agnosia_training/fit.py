@@ -21,6 +21,9 @@ class Batch(NamedTuple):
     weights: Tensor
 
 
+Epoch = Callable[[int], Iterator[Batch]]  # Gives the batches of the epoch with that number.
+
+
 @dataclass(frozen=True)
 class Schedule:
     epochs: int
@@ -31,7 +34,7 @@ class Schedule:
 
 def fit(
     network: nn.Module,
-    epoch: Callable[[], Iterator[Batch]],
+    epoch: Epoch,
     loss: Callable[[Tensor, Tensor, Tensor], Tensor],
     schedule: Schedule,
     *,
@@ -59,11 +62,11 @@ def fit(
     with reporter.task("Training", total, done * schedule.steps) as advance:
         for number in range(done, schedule.epochs):
             torch.manual_seed(seed * 100_003 + number)
-            for step, batch in enumerate(epoch(), number * schedule.steps):
+            for step, batch in enumerate(epoch(number), number * schedule.steps):
                 ramp = min((step + 1) / (0.1 * total), (total - step) / (0.9 * total), 1)
                 optimizer.param_groups[0]["lr"] = schedule.learning_rate * ramp
                 with mixed_precision(device):
-                    output = network(batch.images.contiguous(memory_format=torch.channels_last))
+                    output = network(channels_last(batch.images))
                 losses = loss(output.logits, output.features, batch.labels)
                 mean = (losses * batch.weights).sum() / batch.weights.sum()
                 optimizer.zero_grad()
@@ -83,3 +86,8 @@ def fit(
             torch.save(state, checkpoint.with_suffix(".partial"))
             checkpoint.with_suffix(".partial").replace(checkpoint)
     network.eval()
+
+
+def channels_last(inputs: Tensor) -> Tensor:
+    """Lay images out as convolutions run fastest. Other inputs pass unchanged."""
+    return inputs.contiguous(memory_format=torch.channels_last) if inputs.ndim == 4 else inputs

@@ -6,7 +6,7 @@ from pathlib import Path
 import platformdirs
 from pydantic import BaseModel, ConfigDict
 
-from agnosia.bundle import Method
+from agnosia.bundle import Ensemble, Method
 from agnosia.calibration import Rate
 from agnosia.engine import Device
 
@@ -19,6 +19,8 @@ class Options(BaseModel):
     background: list[Path] = []
     backbone: str | None = None
     method: Method = "objectosphere"
+    ensemble: Ensemble | None = None
+    flip: bool = False
     max_false_reject: Rate | None = None
     fine_tune: bool = False
     glyphs: bool = False

@@ -67,6 +67,7 @@ def _bundle(trained: Trained, options: Options) -> Bundle:
         method=options.method,
         score_rule=score_rule(options.method),
         backbone=trained.backbone,
+        ensemble=options.ensemble,
         background_classes=corpus.background_classes,
         duplicate_distance=trained.duplicate_distance,
         graphs=Graphs(fp32=Graph.describe(trained.graph, calibration, samples)),

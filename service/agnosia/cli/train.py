@@ -3,7 +3,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from agnosia.bundle import Method
+from agnosia.bundle import Ensemble, Method
 from agnosia.cli.shared import DeviceOption, FalseRejectOption, show, training_extra
 from agnosia.progress import Reporter
 
@@ -16,9 +16,20 @@ def train(
     ] = None,
     backbone: Annotated[
         str | None,
-        Option(help="`small`, a timm name, or local weights. By default it follows the data."),
+        Option(
+            help="`small`, `nin`, a timm name, or local weights. By default it follows the data."
+        ),
     ] = None,
     method: Method = "objectosphere",
+    ensemble: Annotated[
+        Ensemble | None,
+        Option(
+            help="Add a network on regions of the image. `latent` reports the one that decided."
+        ),
+    ] = None,
+    flip: Annotated[
+        bool, Option("--flip", help="A mirrored image keeps its class. For networks from scratch.")
+    ] = False,
     max_false_reject: FalseRejectOption = None,
     fine_tune: Annotated[
         bool, Option("--fine-tune", help="Train the pretrained backbone too. Slow on a CPU.")

@@ -12,11 +12,9 @@ from dataclasses import dataclass
 from itertools import groupby
 from queue import SimpleQueue
 
-import numpy as np
-
 from agnosia.errors import AgnosiaError, ImageError, TooLargeError, UnavailableError
 from agnosia.images import Decoded, decode
-from agnosia.verdict import Verdict, verdicts
+from agnosia.verdict import Verdict
 from agnosia.web.deployment import Served
 from agnosia.web.logs import log
 from agnosia.web.monitoring import Monitor
@@ -97,11 +95,9 @@ class Batcher:
                 self._deliver(list(jobs), self._judge(jobs[0].served, list(images)))
 
     def _judge(self, served: Served, images: list[Decoded]) -> list[Result]:
-        classifier, revision = served.classifier, served.revision
         began = time.perf_counter()
         try:
-            outputs = classifier.engine.run(np.stack([image.pixels for image in images]))
-            judged = verdicts(outputs, classifier.manifest, revision.threshold, revision.id)
+            judged = served.classifier.judge(images, served.revision.threshold, served.revision.id)
         except Exception:
             log.exception("The engine failed.")
             self._on_engine_fault()

@@ -6,7 +6,7 @@ from fastapi import APIRouter, Request
 from fastapi.responses import PlainTextResponse
 from pydantic import BaseModel
 
-from agnosia.bundle import Method, ScoreRule
+from agnosia.bundle import Ensemble, Method, ScoreRule
 from agnosia.errors import UnavailableError
 from agnosia.images import InputRule
 from agnosia.store import Revision
@@ -23,6 +23,7 @@ class Model(BaseModel):
     method: Method
     score_rule: ScoreRule
     backbone: str
+    ensemble: Ensemble | None
     input: InputRule
     device: Literal["cpu", "cuda"]
     calibration: Revision
@@ -44,6 +45,7 @@ async def model(request: Request) -> Model:
         method=manifest.method,
         score_rule=manifest.score_rule,
         backbone=manifest.backbone,
+        ensemble=manifest.ensemble,
         input=manifest.input,
         device=served.classifier.engine.device,
         calibration=served.revision,

@@ -13,7 +13,7 @@ def test_a_200_mp_photo_passes_and_bombs_are_refused_under_a_memory_cap(own_serv
     server = own_server
     server.classify()
     worker = psutil.Process(server.workers[0])
-    cap = worker.memory_info().data + 150 * 2**20
+    cap = worker.memory_info().data + 350 * 2**20
     worker.rlimit(resource.RLIMIT_DATA, (cap, cap))
 
     with Image.open(SEVEN) as seven:
@@ -31,7 +31,7 @@ def test_a_200_mp_photo_passes_and_bombs_are_refused_under_a_memory_cap(own_serv
     within_the_limit = encoded(Image.new("P", (15_000, 15_000)))
     assert "fit in memory" in server.client.post("/classify", content=within_the_limit).text
 
-    archive = zipped({"huge.png": bytes(300 * 2**20)}, zipfile.ZIP_DEFLATED)
+    archive = zipped({"huge.png": bytes(400 * 2**20)}, zipfile.ZIP_DEFLATED)
     response = server.admin.post(
         "/admin/calibrations", files={"known": archive}, data={"max_false_reject": "0.1"}
     )

@@ -67,5 +67,5 @@ def scribbles(images: Tensor) -> Tensor:
 def as_glyphs(images: Tensor) -> Tensor:
     """Pass images through the glyph input rule, as every image that the network meets will be."""
     planes = (images[:, 0] * 255).byte().cpu().numpy()
-    pixels = np.stack([glyphs.isolate(Image.fromarray(plane), len(plane)) for plane in planes])
+    pixels = np.stack([glyphs.isolate(Image.fromarray(plane), len(plane))[0] for plane in planes])
     return to_images(torch.from_numpy(pixels).to(images.device))

@@ -34,18 +34,21 @@ class SmallBatches:
     labels: Tensor
     negatives: Tensor | None
     glyphs: bool
+    flip: bool = False
 
     @property
     def steps(self) -> int:
         return math.ceil(len(balanced_order(self.labels)) / KNOWN)
 
-    def __call__(self) -> Iterator[Batch]:
+    def __call__(self, _: int) -> Iterator[Batch]:
         order = balanced_order(self.labels)
         order = order[torch.randperm(len(order), device=order.device)]
         change = augment.restyle if self.glyphs else augment.jitter
         weight = GLYPH_BACKGROUND_WEIGHT if self.glyphs else BACKGROUND_WEIGHT
         for chosen in order.tensor_split(self.steps):
             known = to_images(self.pixels[chosen])
+            if self.flip:
+                known = augment.sometimes(0.5, known.flip(3), known)
             real, made = self._background(known)
             images = torch.cat([change(torch.cat([known, real])), made])
             labels = self.labels.new_full((len(images),), BACKGROUND)

@@ -52,6 +52,9 @@ class Corpus:
     def background_classes(self) -> list[str]:
         return sorted({s.label for s in self.pick(~self.known) if s.label} - set(self.classes))
 
+    def only(self, mask: Mask) -> "Corpus":
+        return Corpus(self.pick(mask), self.classes, self.labels[mask], self.digests[mask])
+
     def pick(self, rows: Mask | Indexes) -> list[Sample]:
         return [self.samples[row] for row in np.arange(len(self.samples))[rows]]
 

@@ -10,30 +10,34 @@ import numpy as np
 import PIL
 import torch
 from PIL import Image
+from torch import nn
 
 from agnosia.arrays import Floats
 from agnosia.datasets import Sample
 from agnosia.engine import Device, Engine
 from agnosia.errors import ImageError
-from agnosia.images import Pixels, decode, digest
+from agnosia.images import InputRule, Pixels, decode, digest
 from agnosia.parallel import map_chunks
 from agnosia.progress import Reporter
 from agnosia_training.data import background
 from agnosia_training.data.corpus import Corpus, Files, screen
 from agnosia_training.export import export_backbone
-from agnosia_training.networks.pretrained import Pretrained
 from agnosia_training.options import cache_folder
 
-VIEWS = 3
 _TEXTURES = 48
-_RECIPE = "2"  # Raise it when decoding, the views or the pooling change.
+_RECIPE = "3"  # Raise it when decoding, the views or the pooling change.
 
 
 class Extractor:
-    def __init__(self, backbone: Pretrained, device: Device, reporter: Reporter) -> None:
-        self.rule = backbone.rule
+    """Gives each image several rows: its views, or its regions if the backbone pools those."""
+
+    def __init__(
+        self, backbone: nn.Module, rule: InputRule, device: Device, reporter: Reporter
+    ) -> None:
+        self.rule = rule
+        self._regions = getattr(backbone, "boxes", None)
         self._reporter = reporter
-        key = hashlib.sha256(f"{_RECIPE} {PIL.__version__} {backbone.name} {self.rule}".encode())
+        key = hashlib.sha256(f"{_RECIPE} {PIL.__version__} {rule} {self._regions}".encode())
         for tensor in backbone.state_dict().values():
             key.update(tensor.numpy().tobytes())
         self.key = key.hexdigest()[:16]
@@ -64,8 +68,11 @@ class Extractor:
             torch.manual_seed(0)
             images = background.textures(torch.zeros(_TEXTURES, 3, self.rule.size, self.rule.size))
         arrays = (images * 255).byte().permute(0, 2, 3, 1).numpy()
-        entries, _ = self.entries([Sample("texture", array) for array in arrays])
-        return np.stack([entry[1][0] for entry in entries if not isinstance(entry, ImageError)])
+        return self.embed(arrays)[:, 0].astype(np.float32)
+
+    def embed(self, images: Pixels) -> Floats:
+        entries, _ = self.entries([Sample("made", image) for image in images])
+        return np.stack([entry[1] for entry in entries if not isinstance(entry, ImageError)])
 
     def entries(
         self, samples: Sequence[Sample]
@@ -91,7 +98,10 @@ class Extractor:
 
     def _compute(self, sample: Sample) -> bytes:
         pixels = decode(sample.source, self.rule).pixels
-        embeddings = self._engine.compute(views(pixels))["embedding"]
+        if self._regions is None:
+            embeddings = self._engine.compute(views(pixels))["pooled"]
+        else:  # Dozens of regions an image would fill the disk and the memory in float32.
+            embeddings = self._engine.compute(pixels[None])["pooled"][0].astype(np.float16)
         buffer = io.BytesIO()
         np.savez(buffer, digest=np.uint64(digest(pixels)), embeddings=embeddings)
         return buffer.getvalue()

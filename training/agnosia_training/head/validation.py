@@ -12,9 +12,12 @@ from agnosia.arrays import Floats, Indexes, Mask
 from agnosia.bundle import Method
 from agnosia.metrics import oscr
 from agnosia_training.data.groups import FOLDS
-from agnosia_training.export import Scorer
+from agnosia_training.export import scores
 from agnosia_training.head.fit import Examples, HeadSettings, fit_head
 from agnosia_training.losses import BACKGROUND
+from agnosia_training.networks.open_set import Activations, Head
+
+Rounds = list[tuple[Mask, Mask]]  # The images to fit on, and those to score.
 
 LEAST_CLASSES = 3  # To leave one out and still have a choice between classes.
 _LEAST_SEARCHED = 4
@@ -39,6 +42,11 @@ class Answers(NamedTuple):
     score: Floats
     magnitude: Floats
 
+    @classmethod
+    def of(cls, rows: Indexes, activations: Activations, method: Method) -> "Answers":
+        probabilities, magnitude, score = map(Tensor.numpy, scores(activations, method))
+        return cls(rows, probabilities.argmax(1), score, magnitude)
+
 
 @dataclass(frozen=True)
 class Validation:
@@ -51,17 +59,29 @@ class Validation:
     seed: int
     advance: Callable[[int], None]
 
-    def cross_fitted(self, settings: HeadSettings) -> Answers:
-        """Score each known image with a head that was fitted without its fold."""
-        folds = np.unique(self.folds[self.folds >= 0])
-        return _join([self._ask(self.folds != f, self.folds == f, settings) for f in folds])
+    def image_rounds(self) -> Rounds:
+        """Leave out each fold of the known images in turn."""
+        return [(self.folds != f, self.folds == f) for f in np.unique(self.folds[self.folds >= 0])]
 
-    def look_alikes(self, settings: HeadSettings) -> Answers | None:
-        """Score each known image with a head that was fitted without its class."""
-        if self.labels.max() + 1 < LEAST_CLASSES:
-            return None
-        absent = list(self._absent(self.labels, self.labels.max() + 1))
-        return _join([self._ask(~mask, mask, settings) for mask in absent[: self.labels.max() + 1]])
+    def class_rounds(self) -> Rounds:
+        """Leave out each known class once, if there are enough."""
+        if (count := self.labels.max() + 1) < LEAST_CLASSES:
+            return []
+        return [(~mask, mask) for mask in list(self._absent(self.labels, count))[:count]]
+
+    def answers(self, rounds: Rounds, settings: HeadSettings) -> Answers:
+        """Score each round's images with a head that was fitted without them."""
+        parts = [self._ask(fitted, asked, settings) for fitted, asked in rounds]
+        return Answers(*map(np.concatenate, zip(*parts, strict=True)))
+
+    def fit(self, rows: Mask, settings: HeadSettings) -> tuple[Head, Indexes]:
+        """Return a head for the classes among `rows`, and which classes those are."""
+        labels = self.labels[rows]
+        present = np.unique(labels[labels != BACKGROUND])
+        renumbered = np.where(labels == BACKGROUND, BACKGROUND, np.searchsorted(present, labels))
+        examples = Examples(torch.from_numpy(self.embeddings[rows]), torch.from_numpy(renumbered))
+        self.advance(1)
+        return fit_head(examples, self.textures, self.method, settings, self.seed), present
 
     def search(self) -> tuple[HeadSettings, str]:
         """Choose the settings that best reject classes left out of training, and say how."""
@@ -105,16 +125,10 @@ class Validation:
         return np.array(areas, np.float32)
 
     def _ask(self, fitted: Mask, asked: Mask, settings: HeadSettings) -> Answers:
-        labels = self.labels[fitted]
-        present = np.unique(labels[labels != BACKGROUND])
-        renumbered = np.where(labels == BACKGROUND, BACKGROUND, np.searchsorted(present, labels))
-        examples = Examples(torch.from_numpy(self.embeddings[fitted]), torch.from_numpy(renumbered))
-        head = fit_head(examples, self.textures, self.method, settings, self.seed)
-        plain = torch.from_numpy(self.embeddings[asked, 0])
-        probabilities, magnitude, score = Scorer(head, self.method)(plain)
-        self.advance(1)
-        closest = present[probabilities.argmax(1).numpy()]
-        return Answers(np.flatnonzero(asked), closest, score.numpy(), magnitude.numpy())
+        head, present = self.fit(fitted, settings)
+        activations = head(torch.from_numpy(self.embeddings[asked, 0]))
+        answers = Answers.of(np.flatnonzero(asked), activations, self.method)
+        return answers._replace(closest=present[answers.closest])
 
     def _subsample(self) -> "Validation":
         """Bound the search's cost, keeping every class, and each of its folds where possible."""
@@ -137,7 +151,3 @@ class Validation:
 def _sure_gain(gains: Floats) -> float:
     """Take a standard error off the mean, so that luck in one round changes no setting."""
     return float(gains.mean() - gains.std(ddof=1) / len(gains) ** 0.5) if len(gains) > 1 else 0.0
-
-
-def _join(parts: list[Answers]) -> Answers:
-    return Answers(*map(np.concatenate, zip(*parts, strict=True)))

@@ -11,6 +11,7 @@ from agnosia.bundle import Method
 class Activations(NamedTuple):
     logits: Tensor
     features: Tensor
+    region: Tensor | None = None
 
 
 class Head(nn.Module):
@@ -29,7 +30,7 @@ class Head(nn.Module):
 class OpenSetNetwork(nn.Module):
     """Takes N×C×H×W images from 0 to 1."""
 
-    def __init__(self, backbone: nn.Module, head: Head) -> None:
+    def __init__(self, backbone: nn.Module, head: nn.Module) -> None:
         super().__init__()
         self.backbone = backbone
         self.head = head

@@ -15,6 +15,7 @@ from agnosia.images import InputRule
 DEFAULT_BACKBONE = "tf_efficientnetv2_s.in21k"
 DEFAULT_SIZE = 224
 _EARLY_STAGES = slice(1, 5)
+_WHOLE = torch.tensor([[0.0, 0, 1, 1]])
 _EARLY_WEIGHT = 0.4
 
 
@@ -54,24 +55,33 @@ class Pretrained(nn.Module):
         return last, [stage for stage in stages[_EARLY_STAGES] if stage.shape != last.shape]
 
     def forward(self, images: Tensor) -> Tensor:
+        if self.spatial:
+            return self.regions(images, _WHOLE)[:, 0]
+        last, _ = self.maps(images)
+        return functional.normalize(self.model.forward_head(last, pre_logits=True).float())
+
+    def regions(self, images: Tensor, boxes: Tensor) -> Tensor:
+        """Embed each box of each image, as N×R×D, from one pass over the image."""
         last, stages = self.maps(images)
-        pooled = self.model.forward_head(_centred(last) if self.spatial else last, pre_logits=True)
-        early = [functional.normalize(_centred(stage).mean((2, 3)).float()) for stage in stages]
-        return torch.cat(
-            [functional.normalize(pooled.float()), *(_EARLY_WEIGHT * e for e in early)], 1
-        )
+        pooled = _pool(last, boxes).flatten(0, 1)[..., None, None]
+        pooled = self.model.forward_head(pooled, pre_logits=True).unflatten(0, (-1, len(boxes)))
+        parts = [(1, pooled), *((_EARLY_WEIGHT, _pool(stage, boxes)) for stage in stages)]
+        return torch.cat([w * functional.normalize(part.float(), dim=2) for w, part in parts], 2)
 
     def train(self, mode: bool = True) -> "Pretrained":
         """Stay in evaluation mode: a few photos would spoil BatchNorm's statistics."""
         return super().train(False)
 
 
-def _centred(features: Tensor) -> Tensor:
-    """Weight a feature map towards its middle, where people put what they photograph."""
+def _pool(features: Tensor, boxes: Tensor) -> Tensor:
+    """Average over each box, weighted towards its middle, where people put what they photograph."""
     side = features.shape[-1]
-    window = torch.sin((torch.arange(side, device=features.device) + 0.5) * (torch.pi / side))
-    window = window / window.mean()
-    return features * (window[:, None] * window)
+    cells = (torch.arange(side) + 0.5) / side
+    within = (cells - boxes[:, :2, None]) / (boxes[:, 2:, None] - boxes[:, :2, None])
+    window = (within.clamp(0, 1) * torch.pi).sin().clamp(min=1e-6)
+    window = window / window.sum(2, keepdim=True)
+    weights = (window[:, 1, :, None] * window[:, 0, None, :]).flatten(1)
+    return (features.flatten(2) @ weights.T.to(features)).transpose(1, 2)
 
 
 def _create(name: str, size: int) -> Any:

@@ -10,9 +10,9 @@ from agnosia.images import InputRule, picture
 from agnosia.progress import Reporter
 from agnosia_training.data.corpus import Files
 from agnosia_training.options import Options
+from agnosia_training.recipes.scratch import NETWORKS, train_from_scratch
 from agnosia_training.recipes.trained import Trained
 
-SMALL = "small"
 _SMALL_SIDE = 64
 _MANY = 200  # Images in a typical class.
 _GLYPH_SIDE = 28
@@ -20,33 +20,44 @@ _PROBED = 64
 
 
 def run_recipe(files: Files, options: Options, reporter: Reporter) -> Trained:
+    if options.ensemble and (options.method != "objectosphere" or options.fine_tune):
+        raise DataError("--ensemble works with --method objectosphere, and without --fine-tune.")
     side, grey = _probe(files)
     typical = np.median(list(Counter(sample.label for sample in files.known).values()))
     many_small = side <= _SMALL_SIDE and typical >= _MANY and not options.fine_tune
-    if options.backbone == SMALL or (options.backbone is None and (many_small or options.glyphs)):
-        from agnosia_training.recipes.scratch import train_from_scratch
+    name = options.backbone or ("small" if many_small or options.glyphs else None)
+    if name not in NETWORKS:
+        return _run_pretrained(files, side <= _SMALL_SIDE, options, reporter)
+    if options.fine_tune:
+        raise DataError(f"--fine-tune needs a pretrained backbone, and `{name}` is none.")
+    rule = InputRule(
+        fit="glyph" if options.glyphs else "stretch",
+        size=options.size or (_GLYPH_SIDE if options.glyphs else min(max(side, 20), _SMALL_SIDE)),
+        channels=1 if grey or options.glyphs else 3,
+    )
+    reporter.say(f"Backbone: {name}, from scratch, at {rule.size} pixels a side.")
+    return train_from_scratch(files, name, rule, options, reporter)
 
-        if options.fine_tune:
-            raise DataError("--fine-tune needs a pretrained backbone, and `small` is none.")
-        rule = InputRule(
-            fit="glyph" if options.glyphs else "stretch",
-            size=options.size
-            or (_GLYPH_SIDE if options.glyphs else min(max(side, 16), _SMALL_SIDE)),
-            channels=1 if grey or options.glyphs else 3,
-        )
-        reporter.say(f"Backbone: small, from scratch, at {rule.size}×{rule.size} pixels.")
-        return train_from_scratch(files, rule, options, reporter)
 
-    from agnosia_training.networks.pretrained import DEFAULT_BACKBONE, Pretrained  # timm is slow.
+def _run_pretrained(files: Files, small: bool, options: Options, reporter: Reporter) -> Trained:
+    # These import timm, which is slow.
+    from agnosia_training.latent.photos import PHOTO_SCALES, PHOTO_SIZE, SMALL_SCALES
+    from agnosia_training.networks.pretrained import DEFAULT_BACKBONE, Pretrained
     from agnosia_training.recipes.fine_tuned import fine_tune
     from agnosia_training.recipes.frozen import train_head
+    from agnosia_training.recipes.frozen_ensemble import train_ensemble
 
     if options.glyphs:
-        raise DataError("--glyphs works with the `small` backbone only.")
-    if options.epochs and not options.fine_tune:
-        reporter.say("--epochs has no effect on a frozen backbone.")
-    backbone = Pretrained(options.backbone or DEFAULT_BACKBONE, options.size)
+        raise DataError("--glyphs works with networks trained from scratch only.")
+    if options.flip or (options.epochs and not options.fine_tune):
+        reporter.say(f"{'--flip' if options.flip else '--epochs'} has no effect on this backbone.")
+    size = options.size or (PHOTO_SIZE if options.ensemble and not small else None)
+    backbone = Pretrained(options.backbone or DEFAULT_BACKBONE, size)
     reporter.say(f"Backbone: {backbone.name}, pretrained, at {backbone.rule.size} pixels a side.")
+    if options.ensemble:
+        return train_ensemble(
+            files, backbone, SMALL_SCALES if small else PHOTO_SCALES, options, reporter
+        )
     return (fine_tune if options.fine_tune else train_head)(files, backbone, options, reporter)
 
 

@@ -10,7 +10,7 @@ from agnosia.duplicates import sketch
 from agnosia.progress import Reporter
 from agnosia_training.data import augment, background
 from agnosia_training.data.batches import balanced_order
-from agnosia_training.data.corpus import Corpus, Files, decode_corpus
+from agnosia_training.data.corpus import Files, decode_corpus
 from agnosia_training.data.features import Extractor
 from agnosia_training.device import choose_device
 from agnosia_training.fit import Batch, Schedule, fit
@@ -31,16 +31,11 @@ _BACKGROUND_WEIGHT = 0.3
 
 def fine_tune(files: Files, backbone: Pretrained, options: Options, reporter: Reporter) -> Trained:
     device = choose_device(options.device)
-    extractor = Extractor(backbone, options.device, reporter)
+    extractor = Extractor(backbone, backbone.rule, options.device, reporter)
     corpus, embeddings = extractor.corpus(files)
     pixels = decode_corpus(corpus, backbone.rule, reporter)
     parts = split(corpus, sketch(embeddings[:, 0]), options)
-    rest = Corpus(
-        corpus.pick(parts.trained),
-        corpus.classes,
-        corpus.labels[parts.trained],
-        corpus.digests[parts.trained],
-    )
+    rest = corpus.only(parts.trained)
     fitted = choose_and_fit(
         rest, embeddings[parts.trained], extractor.textures(), options, reporter
     )
@@ -53,7 +48,7 @@ def fine_tune(files: Files, backbone: Pretrained, options: Options, reporter: Re
     order = known[balanced_order(labels[known])]
     schedule = Schedule(options.epochs or _EPOCHS, math.ceil(len(order) / _KNOWN), _LEARNING_RATE)
 
-    def epoch() -> Iterator[Batch]:
+    def epoch(_: int) -> Iterator[Batch]:
         for chosen in order[torch.randperm(len(order))].tensor_split(schedule.steps):
             rows = torch.cat([chosen, negatives[torch.randperm(len(negatives))[:_REAL]]])
             images = augment.reframe(to_images(stored[rows].to(device)))

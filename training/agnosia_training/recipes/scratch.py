@@ -1,4 +1,6 @@
-"""Train the small network from scratch, for many small images."""
+"""Train a network or an ensemble from scratch, for many small images."""
+
+from pathlib import Path
 
 import numpy as np
 import torch
@@ -8,15 +10,21 @@ from agnosia.duplicates import sketch
 from agnosia.images import InputRule, Pixels
 from agnosia.progress import Reporter
 from agnosia_training.data.batches import SmallBatches
-from agnosia_training.data.corpus import Files, load_pixels
+from agnosia_training.data.corpus import Corpus, Files, load_pixels
 from agnosia_training.device import choose_device
-from agnosia_training.fit import Schedule, fit
+from agnosia_training.fit import Epoch, Schedule, fit
+from agnosia_training.latent.cnn import latent_batches
+from agnosia_training.latent.regions import Crops
+from agnosia_training.latent.small import crop_side, join_networks
 from agnosia_training.losses import Loss
+from agnosia_training.networks.nin import network_in_network
+from agnosia_training.networks.open_set import OpenSetNetwork
 from agnosia_training.networks.small import small_network
 from agnosia_training.options import Options
 from agnosia_training.recipes.holdout import checkpoint_for, finish, split
 from agnosia_training.recipes.trained import Trained
 
+NETWORKS = {"small": small_network, "nin": network_in_network}
 XI = 20
 WEIGHT = 1e-3  # λ
 _LEARNING_RATE = 4e-3
@@ -25,39 +33,87 @@ _MOST_EPOCHS = 100
 
 
 def train_from_scratch(
-    files: Files, rule: InputRule, options: Options, reporter: Reporter
+    files: Files, name: str, rule: InputRule, options: Options, reporter: Reporter
 ) -> Trained:
-    device = choose_device(options.device)
     corpus, pixels = load_pixels(files, rule, reporter)
     parts = split(corpus, _pixel_sketches(pixels), options)
-    known, background = corpus.known & parts.trained, ~corpus.known & parts.trained
-    batches = SmallBatches(
-        torch.from_numpy(pixels[known]).to(device),
-        torch.from_numpy(corpus.labels[known]).to(device),
-        None if options.method == "softmax" else torch.from_numpy(pixels[background]).to(device),
-        glyphs=rule.fit == "glyph",
+    trainer = Trainer(
+        corpus.only(parts.trained), pixels[parts.trained], name, rule, options, reporter
     )
-    epochs = options.epochs or min(max(round(_STEPS / batches.steps), 2), _MOST_EPOCHS)
-    schedule = Schedule(epochs, batches.steps, _LEARNING_RATE)
-    reporter.say(f"Training for {epochs} epochs on {device.type}.")
-
-    torch.manual_seed(options.seed)
-    network = small_network(rule, len(corpus.classes), options.method)
-    network.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
-    loss = Loss(options.method, XI, WEIGHT)
-    checkpoint = checkpoint_for(corpus, options, rule, schedule, loss, network)
-    fit(
-        network,
-        batches,
-        loss,
-        schedule,
-        seed=options.seed,
-        checkpoint=checkpoint,
-        reporter=reporter,
-    )
-    trained = finish(network, "small", rule, corpus, pixels, parts, options)
-    checkpoint.unlink(missing_ok=True)
+    trained = finish(trainer.run(), name, rule, corpus, pixels, parts, options)
+    for checkpoint in trainer.checkpoints:
+        checkpoint.unlink(missing_ok=True)
     return trained
+
+
+class Trainer:
+    def __init__(
+        self,
+        corpus: Corpus,
+        pixels: Pixels,
+        name: str,
+        rule: InputRule,
+        options: Options,
+        reporter: Reporter,
+    ) -> None:
+        self.checkpoints: list[Path] = []
+        self._corpus, self._name, self._rule = corpus, name, rule
+        self._options, self._reporter = options, reporter
+        self._device = choose_device(options.device)
+        arrays = (pixels[corpus.known], corpus.labels[corpus.known], pixels[~corpus.known])
+        known, labels, background = (torch.from_numpy(a).to(self._device) for a in arrays)
+        negatives = None if options.method == "softmax" else background
+        self.batches = SmallBatches(known, labels, negatives, rule.fit == "glyph", options.flip)
+        steps = self.batches.steps
+        epochs = options.epochs or min(max(round(_STEPS / steps), 2), _MOST_EPOCHS)
+        self._schedule = Schedule(epochs, steps, _LEARNING_RATE)
+        self.crops = Crops(rule.size, crop_side(rule.size), options.flip)
+
+    def run(self) -> OpenSetNetwork:
+        if self._options.ensemble is None:
+            return self.root()
+        return self.join(self.root(), self.part())
+
+    def root(self) -> OpenSetNetwork:
+        network = self._new(self._rule.size, 0)
+        return self._fit("the network", network, self.batches, 0)
+
+    def part(self) -> OpenSetNetwork:
+        network = self._new(self.crops.side, 1)
+        batches = latent_batches(network, self.batches, self.crops, self._schedule.epochs * 2 // 3)
+        return self._fit("the part network", network, batches, 1)
+
+    def join(self, root: OpenSetNetwork, part: OpenSetNetwork) -> OpenSetNetwork:
+        assert self._options.ensemble is not None
+        torch.manual_seed(self._options.seed)
+        return join_networks(self._options.ensemble, root, part, self.crops, self.batches)
+
+    def _new(self, size: int, member: int) -> OpenSetNetwork:
+        torch.manual_seed(self._seed(member))
+        rule = self._rule.model_copy(update={"size": size})
+        network = NETWORKS[self._name](rule, len(self._corpus.classes), self._options.method)
+        network.to(self._device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        return network
+
+    def _fit(
+        self,
+        title: str,
+        network: OpenSetNetwork,
+        batches: Epoch,
+        member: int,
+    ) -> OpenSetNetwork:
+        schedule, loss = self._schedule, Loss(self._options.method, XI, WEIGHT)
+        self._reporter.say(f"Training {title} for {schedule.epochs} epochs on {self._device.type}.")
+        file = checkpoint_for(
+            self._corpus, self._options, self._rule, schedule, loss, network, member
+        )
+        self.checkpoints.append(file)
+        seed = self._seed(member)
+        fit(network, batches, loss, schedule, seed=seed, checkpoint=file, reporter=self._reporter)
+        return network
+
+    def _seed(self, member: int) -> int:
+        return self._options.seed + member * 7919
 
 
 def _pixel_sketches(pixels: Pixels) -> Floats:

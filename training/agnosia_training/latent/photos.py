@@ -1,0 +1,83 @@
+"""Regions of photos, pooled from one shared feature map, and the part head's training examples."""
+
+import numpy as np
+import torch
+from PIL import Image
+from torch import Tensor, nn
+from torch.nn import functional
+
+from agnosia.arrays import Indexes
+from agnosia.images import Pixels
+from agnosia_training.head.layers import Whitening
+from agnosia_training.latent.regions import windows
+from agnosia_training.losses import BACKGROUND
+from agnosia_training.networks.pretrained import Pretrained
+
+PHOTO_SIZE = 352  # A third of it still shows an object, at 2.5 times the cost of 224.
+PHOTO_SCALES = {1: 1, 3 / 4: 2, 1 / 2: 3, 1 / 3: 7}
+SMALL_SCALES = {3 / 4: 3}  # Tiny images have no detail to find at smaller scales.
+MOSAIC = 3
+_ROUNDS = 6
+_NEARLY_BEST = 0.9
+
+
+class SharedRegions(nn.Module):
+    """Gives N×R×D from one pass of the backbone. The first row is the root's: the whole image."""
+
+    def __init__(self, backbone: Pretrained, scales: dict[float, int]) -> None:
+        super().__init__()
+        self.backbone = backbone
+        self.boxes = torch.cat([windows({1: 1}), windows(scales)])
+
+    def forward(self, images: Tensor) -> Tensor:
+        return self.backbone.regions(images, self.boxes)
+
+
+def discriminative_regions(regions: Tensor, labels: Tensor, boxes: Tensor) -> Tensor:
+    """Find in each image the region most like the chosen regions of its class's other images.
+
+    Leaving the image itself out keeps it from choosing its own clutter. Of regions that are
+    nearly as good, the largest wins, since it holds the whole object.
+    """
+    chosen = torch.zeros_like(labels)
+    rows = torch.nonzero(labels != BACKGROUND)[:, 0]
+    known, area = labels[rows], (boxes[:, 2:] - boxes[:, :2]).prod(1)
+    some = torch.randint(len(boxes), (len(rows), 3))
+    spread = regions[rows[:, None], some].flatten(0, 1).float()
+    whitening = Whitening(spread, torch.zeros(len(spread), dtype=torch.long), 0.01)
+    centre = spread.mean(0)
+    directions = torch.cat([whitening(regions[b].float() - centre).half() for b in rows.split(64)])
+    typical = directions.mean(1).float()
+    for _ in range(_ROUNDS):
+        sums = typical.new_zeros(int(known.max()) + 1, typical.shape[1]).index_add(
+            0, known, typical
+        )
+        others = functional.normalize(sums[known] - typical)
+        pairs = zip(directions.split(64), others.split(64), strict=True)  # type: ignore[no-untyped-call]
+        likeness = torch.cat([(block.float() @ to[..., None])[..., 0] for block, to in pairs])
+        typical = directions[torch.arange(len(rows)), likeness.argmax(1)].float()
+    best = likeness.amax(1, keepdim=True)
+    good = likeness >= best - (1 - _NEARLY_BEST) * best.abs()
+    chosen[rows] = (good * (100 * area + likeness + 2)).argmax(1)
+    return chosen
+
+
+def cut(pixels: Pixels, box: Tensor) -> Pixels:
+    """Cut a box out of an image, at the size of a mosaic's cell."""
+    side = len(pixels) // MOSAIC
+    edges = tuple((box.clamp(0, 1) * len(pixels)).tolist())
+    return np.asarray(
+        Image.fromarray(pixels).resize((side, side), Image.Resampling.BILINEAR, edges)
+    )
+
+
+def mosaic(cells: Pixels, size: int) -> Pixels:
+    """Tile cells down each column in turn, so that each object is seen small among others."""
+    grid = np.resize(cells, (MOSAIC, MOSAIC, *cells.shape[1:]))
+    tiled = grid.transpose(1, 2, 0, 3, 4).reshape(MOSAIC * cells.shape[1], -1, 3)
+    return np.asarray(Image.fromarray(tiled).resize((size, size)))
+
+
+def mosaic_regions(boxes: Tensor) -> Indexes:
+    """Return the region that covers each of a mosaic's cells."""
+    return np.asarray(torch.cdist(windows({1 / MOSAIC: MOSAIC}), boxes).argmin(1))

@@ -1,0 +1,123 @@
+"""Fit a root head, a part head and their fusion on a frozen backbone's regions."""
+
+from dataclasses import replace
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from agnosia.arrays import Floats, Indexes
+from agnosia.errors import DataError
+from agnosia.images import decode
+from agnosia.parallel import map_chunks
+from agnosia.progress import Reporter
+from agnosia_training.data.corpus import Corpus, Files
+from agnosia_training.data.features import Extractor
+from agnosia_training.data.groups import FOLDS
+from agnosia_training.device import choose_device
+from agnosia_training.head.fit import HeadSettings
+from agnosia_training.head.validation import SEARCH_FITS, Answers, Rounds, Validation
+from agnosia_training.latent import photos
+from agnosia_training.latent.fusion import EnsembleHead, fit_fusion
+from agnosia_training.networks.open_set import Activations
+from agnosia_training.networks.pretrained import Pretrained
+from agnosia_training.options import Options
+from agnosia_training.recipes.frozen import FittedHead, everything, finish, search, validation_for
+from agnosia_training.recipes.trained import Trained
+
+_MOSAICS = 3  # For each image.
+
+
+def train_ensemble(
+    files: Files,
+    backbone: Pretrained,
+    scales: dict[float, int],
+    options: Options,
+    reporter: Reporter,
+) -> Trained:
+    if not backbone.spatial:
+        raise DataError(f"--ensemble needs a convolutional backbone, and {backbone.name} is none.")
+    choose_device("cpu")
+    shared = photos.SharedRegions(backbone, scales)
+    extractor = Extractor(shared, backbone.rule, options.device, reporter)
+    corpus, regions = extractor.corpus(files)
+    fitted = fit_ensemble(corpus, regions, shared.boxes, extractor, options, reporter)
+    whole = regions[:, 0].astype(np.float32)
+    return finish(shared, backbone.name, extractor, corpus, whole, fitted, options)
+
+
+def fit_ensemble(
+    corpus: Corpus,
+    regions: Floats,
+    boxes: Tensor,
+    extractor: Extractor,
+    options: Options,
+    reporter: Reporter,
+) -> FittedHead:
+    """The fusion learns from cross-fitted features: on its own images, each head looks perfect."""
+    assert options.ensemble is not None
+    torch.manual_seed(options.seed)
+    pooled, labels = torch.from_numpy(regions), torch.from_numpy(corpus.labels)
+    chosen = 1 + photos.discriminative_regions(pooled[:, 1:], labels, boxes[1:])
+    views = [regions[np.arange(len(regions)), chosen.numpy()]]
+    if (boxes[:, 2] - boxes[:, 0]).min() < 0.5:
+        views += _in_mosaics(corpus, boxes[chosen], boxes, extractor, options.seed)
+
+    with reporter.task("Cross-validating", SEARCH_FITS + 4 * FOLDS + 2) as advance:
+        examples = np.stack(views, 1).astype(np.float32)
+        part = validation_for(corpus, examples, extractor.textures(), options, advance)
+        root = replace(part, embeddings=regions[:, :1].astype(np.float32))
+        settings = search(part, reporter)
+
+        def held_out(rounds: Rounds) -> tuple[Indexes, Activations, Activations]:
+            rows = np.concatenate([np.flatnonzero(asked) for _, asked in rounds])
+            whole = _features(root, rounds, pooled[:, 0], settings)
+            return rows, whole, _features(part, rounds, pooled[:, 1:], settings)
+
+        rows, *answers = held_out(part.image_rounds())
+        start = torch.eye(len(corpus.classes)).repeat(2, 1)
+        fusion = fit_fusion(
+            options.ensemble, answers[0], answers[1], labels[rows], start, boxes[1:]
+        )
+        known, look_alikes = Answers.of(rows, fusion(*answers), options.method), None
+        if absent := part.class_rounds():
+            rows, *answers = held_out(absent)
+            look_alikes = Answers.of(rows, fusion(*answers), options.method)
+        root_head, part_head = (v.fit(everything(corpus), settings)[0] for v in (root, part))
+    return FittedHead(EnsembleHead(root_head, part_head, fusion), settings, known, look_alikes)
+
+
+def _features(
+    validation: Validation, rounds: Rounds, queries: Tensor, settings: HeadSettings
+) -> Activations:
+    """Return F for each round's images. It is also the logits, and 0 for a left-out class."""
+    parts = []
+    for fitted, asked in rounds:
+        head, present = validation.fit(fitted, settings)
+        for block in torch.from_numpy(np.flatnonzero(asked)).tensor_split(
+            int(asked.sum()) // 64 + 1
+        ):
+            features = head(queries[block].float()).features
+            parts.append(features.new_zeros(*features.shape[:-1], validation.labels.max() + 1))
+            parts[-1][..., torch.from_numpy(present)] = features
+    return Activations(torch.cat(parts), torch.cat(parts))
+
+
+def _in_mosaics(
+    corpus: Corpus, chosen: Tensor, boxes: Tensor, extractor: Extractor, seed: int
+) -> list[Floats]:
+    """Embed each image's chosen region again, small and among other things, as in clutter."""
+
+    def cut(rows: list[int]) -> list[np.ndarray]:
+        images = (decode(corpus.samples[row].source, extractor.rule).pixels for row in rows)
+        return [photos.cut(image, chosen[row]) for image, row in zip(images, rows, strict=True)]
+
+    cells = np.stack(list(map_chunks(cut, range(len(chosen)), 8)))
+    random, views, each = np.random.default_rng(seed), [], photos.MOSAIC**2
+    for _ in range(_MOSAICS):
+        order = random.permutation(len(cells))
+        groups = (order[start : start + each] for start in range(0, len(order), each))
+        mosaics = np.stack([photos.mosaic(cells[group], extractor.rule.size) for group in groups])
+        embedded = extractor.embed(mosaics)[:, photos.mosaic_regions(boxes)]
+        views.append(embedded.reshape(-1, embedded.shape[2])[np.argsort(order)])
+    return views
