@@ -71,6 +71,26 @@ def pairs(images: np.ndarray, count: int, random: np.random.Generator) -> np.nda
     return np.stack(made)
 
 
+def turned(images: np.ndarray, count: int, random: np.random.Generator) -> np.ndarray:
+    """Lay marks on their sides, mirrored or not: new shapes in real handwriting."""
+    chosen = images[random.integers(len(images), size=count)]
+    return np.stack([np.rot90(i[:: random.choice([1, -1])], random.choice([1, 3])) for i in chosen])
+
+
+def ruled(images: np.ndarray, count: int, random: np.random.Generator) -> np.ndarray:
+    """Add straight strokes along or across marks, as underlining and crossing out do."""
+    made = []
+    for mark in images[random.integers(len(images), size=count)]:
+        image = Image.fromarray(mark).resize((112, 112), Image.Resampling.BILINEAR)
+        for upright in random.permutation(2)[: random.integers(1, 3)]:
+            at = random.uniform(8, 104)
+            ends = np.array([(4, at), (108, at)]) + random.normal(0, 5, (2, 2))
+            line = (ends[:, ::-1] if upright else ends).ravel().tolist()
+            ImageDraw.Draw(image).line(line, 255, int(random.integers(6, 12)))
+        made.append(fitted(image))
+    return np.stack(made)
+
+
 def prepare(data: Path, folder: Path) -> list[object]:
     """Write the training sets, and return the arguments that name them."""
     random = np.random.default_rng(0)
@@ -87,12 +107,16 @@ def prepare(data: Path, folder: Path) -> list[object]:
     letters, names = (a[~np.isin(names, DIGIT_LIKE)] for a in (emnist["images"], names))
     np.savez(folder / "letters.npz", images=letters, labels=names)
     made = [
-        printed(random.choice(list(CHARACTERS), 2000), random),
-        pairs(letters, 5000, random),
+        printed(random.choice(list(CHARACTERS), 1500), random),
+        pairs(letters, 3000, random),
+        turned(letters, 3000, random),
+        turned(mnist["images"][mnist["labels"] > 0], 2000, random),
+        ruled(letters, 4000, random),
+        ruled(turned(letters, 2000, random), 2000, random),
         pairs(mnist["images"], 1500, random),
     ]
     np.savez(folder / "made.npz", images=np.concatenate(made))
-    np.savez(folder / "photos.npz", images=np.load(data / "cifar100-train.npz")["images"][:2500])
+    np.savez(folder / "photos.npz", images=np.load(data / "cifar100-train.npz")["images"][:1200])
     background = [f"--background={folder / name}.npz" for name in ("letters", "made", "photos")]
     return [folder / "known.npz", *background]
 
@@ -105,7 +129,7 @@ def main() -> None:
         arguments = prepare(Path(os.environ["AGNOSIA_DATA"]), Path(folder))
         arguments += ["--out", Path(__file__).with_name(name), "--report", Path(folder, "r.html")]
         arguments += ["--glyphs", "--max-false-reject", 0.01]
-        arguments += ["--epochs", 16] if name == "digits" else ["--epochs", 6, "--ensemble=latent"]
+        arguments += ["--epochs", 10] if name == "digits" else ["--epochs", 6, "--ensemble=latent"]
         subprocess.run([sys.executable, "-m", "agnosia", "train", *map(str, arguments)], check=True)
 
 

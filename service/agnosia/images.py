@@ -190,6 +190,7 @@ def _shrink(
             (side, side) if stretch else fitted, Image.Resampling.BILINEAR, reducing_gap=3
         )
     small = _flatten(small, image.info.get("icc_profile"), contrast_ground)
+    small.info = {}  # The profile and the orientation must not be applied twice.
     # Read after load(), which turns TIFFs upright by itself.
     orientation = _exif(image).get(ExifTags.Base.Orientation)
     if orientation not in _UPRIGHT:

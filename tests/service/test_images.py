@@ -161,9 +161,7 @@ def test_conformance_files_decode_to_the_pixels_that_a_browser_shows(unpacked, p
                 decode(file, RULE)
             continue
         ours, size = picture(file, 10_000, stretch=False)
-        # Chromium turns this file's twin differently, though both hold the same upright picture.
-        twin = file.with_name(file.name.replace(".rotate90", ""))
-        if (shown := browser_pixels(page, twin)) is not None:
+        if (shown := browser_pixels(page, file)) is not None:
             assert size == shown.size, file.name
             assert difference(ours, shown) < 3, file.name
             compared += 1

@@ -59,7 +59,7 @@ def test_patches_are_labelled_by_the_papers_rules():
 def test_windows_are_square_and_span_the_image(width, height):
     boxes = sliding_windows(Image.new("L", (width, height)))
     assert [*boxes[:, :2].min(0), *boxes[:, 2:].max(0)] == [0, 0, width, height]
-    assert np.ptp(boxes[:, 2:] - boxes[:, :2], axis=1).max() <= 1
+    assert np.ptp(boxes[:, 2:] - boxes[:, :2], axis=1).max() == 0
 
 
 def test_segmentation_proposes_an_object_and_no_sliver():

@@ -52,7 +52,7 @@ def save_drawing(file: Path, verdict: Verdict, folder: Path) -> None:
     box = (region.x, region.y, region.x + region.width - 1, region.y + region.height - 1)
     colour, line = "red" if verdict.unknown else "lime", max(max(image.size) // 150, 1)
     ImageDraw.Draw(image).rectangle([edge * scale for edge in box], outline=colour, width=line)
-    image.save(buffer := io.BytesIO(), "PNG", compress_level=1, icc_profile=None)
+    image.save(buffer := io.BytesIO(), "PNG", compress_level=1)
     _write_new(folder / f"{file.stem}.png", buffer.getvalue())
 
 

@@ -26,8 +26,8 @@ def sliding_windows(image: Image.Image, scales: int = len(_WINDOW_SCALES)) -> Bo
     for share in _WINDOW_SCALES[:scales]:
         side = max(int(min(image.size) / share), 1)
         xs, ys = (np.linspace(0, n - side, -(-2 * (n - side) // side) + 1) for n in image.size)
-        boxes += [(x, y, x + side, y + side) for y in ys for x in xs]
-    return np.array(boxes).round().astype(np.int64)
+        boxes += [(x, y, x + side, y + side) for y in ys.round() for x in xs.round()]
+    return np.array(boxes).astype(np.int64)
 
 
 def segments(image: Image.Image) -> Boxes:
