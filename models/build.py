@@ -129,7 +129,7 @@ def main() -> None:
         arguments = prepare(Path(os.environ["AGNOSIA_DATA"]), Path(folder))
         arguments += ["--out", Path(__file__).with_name(name), "--report", Path(folder, "r.html")]
         arguments += ["--glyphs", "--max-false-reject", 0.01]
-        arguments += ["--epochs", 10] if name == "digits" else ["--epochs", 6, "--ensemble=latent"]
+        arguments += ["--epochs", 18] if name == "digits" else ["--epochs", 6, "--ensemble=latent"]
         subprocess.run([sys.executable, "-m", "agnosia", "train", *map(str, arguments)], check=True)
 
 

@@ -46,6 +46,12 @@ def dilate(images: Tensor) -> Tensor:
     return rows[..., :-2, :].maximum(rows[..., 1:-1, :]).maximum(rows[..., 2:, :])
 
 
+def thinner(glyphs: Tensor) -> Tensor:
+    """Wear strokes down to their middles, as a finer pen would draw them."""
+    core = glyphs * functional.avg_pool2d(glyphs, 3, 1, 1) ** uniform(glyphs, 1, 4)
+    return core / core.amax((1, 2, 3), keepdim=True).clamp(min=1e-3)
+
+
 def jitter(images: Tensor) -> Tensor:
     """Change small images in ways that keep any label. No flip: it turns b into d."""
     moved = warp(images, zoom=(0.9, 1.1), degrees=11, shear=0.12, stretch=0.12, shift=0.06)
@@ -55,7 +61,14 @@ def jitter(images: Tensor) -> Tensor:
 def restyle(glyphs: Tensor) -> Tensor:
     """Vary a glyph's stroke and width as pens and fonts do."""
     bolder = sometimes(0.15, torch.lerp(glyphs, dilate(glyphs), uniform(glyphs, 0, 0.8)), glyphs)
-    moved = warp(bolder, zoom=(0.92, 1.08), degrees=11, shear=0.15, stretch=0.2, shift=0.04)
+    moved = warp(
+        sometimes(0.2, thinner(glyphs), bolder),
+        zoom=(0.92, 1.08),
+        degrees=11,
+        shear=0.15,
+        stretch=0.2,
+        shift=0.04,
+    )
     return sometimes(0.8, _crisper(moved), glyphs)
 
 

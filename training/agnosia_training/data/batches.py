@@ -71,4 +71,5 @@ class SmallBatches:
         # The glyph rule undoes a change of size or polarity, so other shapes are what counts.
         marks = other if len(other) else known[: 3 * MADE] * 0
         made += [background.scribbles(marks[MADE:]), background.clutter(marks[:MADE])]
-        return real, background.as_glyphs(torch.cat(made))
+        shapes = torch.cat(made)
+        return real, background.as_glyphs(augment.sometimes(0.5, augment.thinner(shapes), shapes))

@@ -68,11 +68,10 @@ class Extractor:
             torch.manual_seed(0)
             images = background.textures(torch.zeros(_TEXTURES, 3, self.rule.size, self.rule.size))
         arrays = (images * 255).byte().permute(0, 2, 3, 1).numpy()
-        return self.embed(arrays)[:, 0].astype(np.float32)
+        return np.stack([self.embed(array)[0] for array in arrays]).astype(np.float32)
 
-    def embed(self, images: Pixels) -> Floats:
-        entries, _ = self.entries([Sample("made", image) for image in images])
-        return np.stack([entry[1] for entry in entries if not isinstance(entry, ImageError)])
+    def embed(self, pixels: Pixels) -> Floats:
+        return self._cached(Sample("made", pixels), [])[1]
 
     def entries(
         self, samples: Sequence[Sample]
@@ -81,20 +80,22 @@ class Extractor:
         computed: list[Sample] = []
 
         def entry(sample: Sample) -> tuple[int, Floats] | ImageError:
+            advance(1)
             try:
-                file = self._folder / f"{_content_key(sample)}.npz"
-                if not file.exists():
-                    _store(file, self._compute(sample))
-                    computed.append(sample)
+                return self._cached(sample, computed)
             except ImageError as error:
                 return error.detached()
-            finally:
-                advance(1)
-            with np.load(file) as stored:
-                return int(stored["digest"]), stored["embeddings"]
 
         with self._reporter.task("Computing features", len(samples)) as advance:
             return list(map_chunks(lambda chunk: [*map(entry, chunk)], samples, 4)), len(computed)
+
+    def _cached(self, sample: Sample, computed: list[Sample]) -> tuple[int, Floats]:
+        file = self._folder / f"{_content_key(sample)}.npz"
+        if not file.exists():
+            _store(file, self._compute(sample))
+            computed.append(sample)
+        with np.load(file) as stored:
+            return int(stored["digest"]), stored["embeddings"]
 
     def _compute(self, sample: Sample) -> bytes:
         pixels = decode(sample.source, self.rule).pixels

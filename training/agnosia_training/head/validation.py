@@ -98,7 +98,7 @@ class Validation:
             return best, "fixed, with so few classes"
         merit = sample._merit(best, absent)
         for stage in _STAGES:
-            candidates = [replace(best, **change) for change in stage]  # type: ignore[arg-type]
+            candidates = [replace(best, **change) for change in stage]
             merits = [sample._merit(candidate, absent) for candidate in candidates]
             gains = [_sure_gain(other - merit) for other in merits]
             if gains[winner := int(np.argmax(gains))] > 0:

@@ -16,7 +16,7 @@ from agnosia_training.networks.pretrained import Pretrained
 PHOTO_SIZE = 352  # A third of it still shows an object, at 2.5 times the cost of 224.
 PHOTO_SCALES = {1: 1, 3 / 4: 2, 1 / 2: 3, 1 / 3: 7}
 SMALL_SCALES = {3 / 4: 3}  # Tiny images have no detail to find at smaller scales.
-MOSAIC = 3
+GRID = 3
 _ROUNDS = 6
 _NEARLY_BEST = 0.9
 
@@ -46,14 +46,16 @@ def discriminative_regions(regions: Tensor, labels: Tensor, boxes: Tensor) -> Te
     spread = regions[rows[:, None], some].flatten(0, 1).float()
     whitening = Whitening(spread, torch.zeros(len(spread), dtype=torch.long), 0.01)
     centre = spread.mean(0)
-    directions = torch.cat([whitening(regions[b].float() - centre).half() for b in rows.split(64)])
+    directions = torch.cat(
+        [whitening(regions[b].float() - centre).half() for b in torch.split(rows, 64)]
+    )
     typical = directions.mean(1).float()
     for _ in range(_ROUNDS):
         sums = typical.new_zeros(int(known.max()) + 1, typical.shape[1]).index_add(
             0, known, typical
         )
         others = functional.normalize(sums[known] - typical)
-        pairs = zip(directions.split(64), others.split(64), strict=True)  # type: ignore[no-untyped-call]
+        pairs = zip(torch.split(directions, 64), torch.split(others, 64), strict=True)
         likeness = torch.cat([(block.float() @ to[..., None])[..., 0] for block, to in pairs])
         typical = directions[torch.arange(len(rows)), likeness.argmax(1)].float()
     best = likeness.amax(1, keepdim=True)
@@ -63,21 +65,38 @@ def discriminative_regions(regions: Tensor, labels: Tensor, boxes: Tensor) -> Te
 
 
 def cut(pixels: Pixels, box: Tensor) -> Pixels:
-    """Cut a box out of an image, at the size of a mosaic's cell."""
-    side = len(pixels) // MOSAIC
+    """Cut a box out of an image, at the size of a collage's cell."""
+    side = len(pixels) // GRID
     edges = tuple((box.clamp(0, 1) * len(pixels)).tolist())
     return np.asarray(
         Image.fromarray(pixels).resize((side, side), Image.Resampling.BILINEAR, edges)
     )
 
 
-def mosaic(cells: Pixels, size: int) -> Pixels:
-    """Tile cells down each column in turn, so that each object is seen small among others."""
-    grid = np.resize(cells, (MOSAIC, MOSAIC, *cells.shape[1:]))
-    tiled = grid.transpose(1, 2, 0, 3, 4).reshape(MOSAIC * cells.shape[1], -1, 3)
-    return np.asarray(Image.fromarray(tiled).resize((size, size)))
+def collage(
+    cells: Pixels, ground: Pixels, size: int, random: np.random.Generator
+) -> tuple[Pixels, Indexes]:
+    """Paste cells at free places of a grid, and return the picture and those places.
+
+    The ground is a photo blown up and recoloured past recognition. A backbone's features for a
+    region depend on all that surrounds it, and real clutter looks like none of the classes.
+    """
+    colours = random.normal(0, 0.5, (3, 3)) * random.random() + random.normal(0, 0.45)
+    recoloured = (ground - ground.mean((0, 1))) @ colours + random.normal(
+        random.uniform(60, 190), 20, 3
+    )
+    picture = Image.fromarray(
+        np.rot90(recoloured.clip(0, 255).astype(np.uint8), int(random.integers(4)))
+    )
+    picture = picture.resize((size, size), Image.Resampling.BICUBIC)
+    places = random.permutation(GRID**2)[: len(cells)]
+    for cell, place in zip(cells, places.tolist(), strict=True):
+        picture.paste(
+            Image.fromarray(cell), (place // GRID * size // GRID, place % GRID * size // GRID)
+        )
+    return np.asarray(picture), places
 
 
-def mosaic_regions(boxes: Tensor) -> Indexes:
-    """Return the region that covers each of a mosaic's cells."""
-    return np.asarray(torch.cdist(windows({1 / MOSAIC: MOSAIC}), boxes).argmin(1))
+def grid_regions(boxes: Tensor) -> Indexes:
+    """Return the region that covers each place of a collage."""
+    return np.asarray(torch.cdist(windows({1 / GRID: GRID}), boxes).argmin(1))

@@ -36,7 +36,7 @@ def segments(image: Image.Image) -> Boxes:
     small.thumbnail((_SEGMENTED_SIDE, _SEGMENTED_SIDE))
     found = [np.array([[0, 0, small.height, small.width]])]
     for scale in _SEGMENT_SCALES:
-        labels = segmentation.felzenszwalb(np.asarray(small), scale, min_size=100)  # type: ignore[no-untyped-call]
+        labels = segmentation.felzenszwalb(np.asarray(small), scale, min_size=100)
         own = np.array([part.bbox for part in measure.regionprops(labels + 1)])  # type: ignore[no-untyped-call]
         across, down = (
             np.dstack([labels[:, 1:], labels[:, :-1]]),

@@ -25,7 +25,8 @@ from agnosia_training.options import Options
 from agnosia_training.recipes.frozen import FittedHead, everything, finish, search, validation_for
 from agnosia_training.recipes.trained import Trained
 
-_MOSAICS = 3  # For each image.
+_COLLAGES = 2  # For each image.
+_CELLS = 2  # In each collage.
 
 
 def train_ensemble(
@@ -61,11 +62,11 @@ def fit_ensemble(
     chosen = 1 + photos.discriminative_regions(pooled[:, 1:], labels, boxes[1:])
     views = [regions[np.arange(len(regions)), chosen.numpy()]]
     if (boxes[:, 2] - boxes[:, 0]).min() < 0.5:
-        views += _in_mosaics(corpus, boxes[chosen], boxes, extractor, options.seed)
+        views += _in_collages(corpus, boxes[chosen], boxes, extractor, options.seed, reporter)
 
     with reporter.task("Cross-validating", SEARCH_FITS + 4 * FOLDS + 2) as advance:
-        examples = np.stack(views, 1).astype(np.float32)
-        part = validation_for(corpus, examples, extractor.textures(), options, advance)
+        stacked = np.stack(views, 1).astype(np.float32)
+        part = validation_for(corpus, stacked, extractor.textures(), options, advance)
         root = replace(part, embeddings=regions[:, :1].astype(np.float32))
         settings = search(part, reporter)
 
@@ -76,9 +77,11 @@ def fit_ensemble(
 
         rows, *answers = held_out(part.image_rounds())
         start = torch.eye(len(corpus.classes)).repeat(2, 1)
-        fusion = fit_fusion(
-            options.ensemble, answers[0], answers[1], labels[rows], start, boxes[1:]
-        )
+        # Each image counts again without the root's F, which clutter would leave near 0.
+        whole = torch.cat([answers[0].features, answers[0].features * 0])
+        best = answers[1].features.repeat(2, 1, 1)
+        examples = Activations(whole, whole), Activations(best, best), labels[rows].repeat(2)
+        fusion = fit_fusion(options.ensemble, *examples, start, boxes[1:])
         known, look_alikes = Answers.of(rows, fusion(*answers), options.method), None
         if absent := part.class_rounds():
             rows, *answers = held_out(absent)
@@ -103,8 +106,13 @@ def _features(
     return Activations(torch.cat(parts), torch.cat(parts))
 
 
-def _in_mosaics(
-    corpus: Corpus, chosen: Tensor, boxes: Tensor, extractor: Extractor, seed: int
+def _in_collages(
+    corpus: Corpus,
+    chosen: Tensor,
+    boxes: Tensor,
+    extractor: Extractor,
+    seed: int,
+    reporter: Reporter,
 ) -> list[Floats]:
     """Embed each image's chosen region again, small and among other things, as in clutter."""
 
@@ -113,11 +121,20 @@ def _in_mosaics(
         return [photos.cut(image, chosen[row]) for image, row in zip(images, rows, strict=True)]
 
     cells = np.stack(list(map_chunks(cut, range(len(chosen)), 8)))
-    random, views, each = np.random.default_rng(seed), [], photos.MOSAIC**2
-    for _ in range(_MOSAICS):
-        order = random.permutation(len(cells))
-        groups = (order[start : start + each] for start in range(0, len(order), each))
-        mosaics = np.stack([photos.mosaic(cells[group], extractor.rule.size) for group in groups])
-        embedded = extractor.embed(mosaics)[:, photos.mosaic_regions(boxes)]
-        views.append(embedded.reshape(-1, embedded.shape[2])[np.argsort(order)])
+    random, covering = np.random.default_rng(seed), photos.grid_regions(boxes)
+
+    def embed(rows: Indexes) -> Floats:
+        ground = cells[random.integers(len(cells))]
+        picture, places = photos.collage(cells[rows], ground, extractor.rule.size, random)
+        embedded: Floats = extractor.embed(picture)[covering[places]]
+        return embedded
+
+    views = []
+    with reporter.task("Making collages", _COLLAGES * len(cells)) as advance:
+        for _ in range(_COLLAGES):
+            order, parts = random.permutation(len(cells)), []
+            for start in range(0, len(order), _CELLS):
+                parts.append(embed(order[start : start + _CELLS]))
+                advance(_CELLS)
+            views.append(np.concatenate(parts)[np.argsort(order)])
     return views
