@@ -8,7 +8,9 @@ from pathlib import Path
 import numpy as np
 import torch
 from pytorch_ood import detector
+from sklearn.decomposition import PCA
 from sklearn.linear_model import LogisticRegressionCV
+from sklearn.preprocessing import normalize
 
 from agnosia.images import decode
 from agnosia_training.networks.open_set import to_images
@@ -59,11 +61,14 @@ def run_detectors(
         ("energy", "EnergyBased"),
     ):
         yield name, closest, -getattr(detector, kind)(None).predict_logits(logits).numpy()
-    on_features = {
-        "kNN": detector.KNN(None, k=1),  # The default of 50 exceeds a class's size.
-        "ViM": detector.ViM(None, d=min(len(train) // 4, 256), w=weight, b=bias),
-        "Mahalanobis": detector.Mahalanobis(None),
-    }
-    for name, method in on_features.items():
-        scores = method.fit_features(fitted, targets).predict_features(asked)
+    # With fewer images than features, Mahalanobis needs fewer dimensions to do better than chance.
+    width = min(len(train) // 4, 256)
+    reduction = PCA(width, random_state=0).fit(normalize(train))
+    reduced = [torch.from_numpy(reduction.transform(normalize(part))) for part in (train, test)]
+    for name, method, (known, new) in (
+        ("kNN", detector.KNN(None, k=1), (fitted, asked)),  # Its default of 50 exceeds a class.
+        ("ViM", detector.ViM(None, d=width, w=weight, b=bias), (fitted, asked)),
+        ("Mahalanobis", detector.Mahalanobis(None), reduced),
+    ):
+        scores = method.fit_features(known, targets).predict_features(new)
         yield name, closest, -np.asarray(scores).ravel()

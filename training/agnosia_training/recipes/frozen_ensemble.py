@@ -81,7 +81,7 @@ def fit_ensemble(
         whole = torch.cat([answers[0].features, answers[0].features * 0])
         best = answers[1].features.repeat(2, 1, 1)
         examples = Activations(whole, whole), Activations(best, best), labels[rows].repeat(2)
-        fusion = fit_fusion(options.ensemble, *examples, start, boxes[1:])
+        fusion = fit_fusion(options.ensemble, *examples, start, boxes[1:], tied=True)
         known, look_alikes = Answers.of(rows, fusion(*answers), options.method), None
         if absent := part.class_rounds():
             rows, *answers = held_out(absent)

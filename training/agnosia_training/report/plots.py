@@ -15,7 +15,7 @@ UNKNOWN_COLOURS = ("#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#6666
 
 
 def oscr(result: Evaluation) -> bytes:
-    axes = _axes("Unknown images accepted (FPR)", "Known images accepted and correct (CCR)")
+    axes = _axes("Unknown images accepted (FPR)", "Known, accepted and correct (CCR)")
     lowest = min(1 / max(unknown.images for unknown in result.unknown), 0.1)
     for unknown, colour in zip(result.unknown, cycle(UNKNOWN_COLOURS)):
         least = 1 / unknown.images
