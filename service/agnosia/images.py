@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import nullcontext
 from functools import cache, lru_cache
 from pathlib import Path
-from typing import IO, Literal, NamedTuple
+from typing import IO, Any, Literal, NamedTuple
 
 import numpy as np
 import pi_heif
@@ -127,7 +127,7 @@ def capture_time(path: str | os.PathLike[str]) -> str | None:
     """Return the EXIF time at which a readable photo was taken, if it has one."""
     _prepare_pillow()
     with _stream(path) as stream, _open(stream) as image:
-        taken = _exif(image).get_ifd(ExifTags.IFD.Exif).get(ExifTags.Base.DateTimeOriginal)
+        taken = _exif_tag(image, ExifTags.Base.DateTimeOriginal, ExifTags.IFD.Exif)
     return taken if isinstance(taken, str) else None
 
 
@@ -192,18 +192,19 @@ def _shrink(
     small = _flatten(small, image.info.get("icc_profile"), contrast_ground)
     small.info = {}  # The profile and the orientation must not be applied twice.
     # Read after load(), which turns TIFFs upright by itself.
-    orientation = _exif(image).get(ExifTags.Base.Orientation)
+    orientation = _exif_tag(image, ExifTags.Base.Orientation)
     if orientation not in _UPRIGHT:
         return small, (width, height)
     size = (height, width) if orientation > 4 else (width, height)
     return small.transpose(_UPRIGHT[orientation]), size
 
 
-def _exif(image: Image.Image) -> Image.Exif:
+def _exif_tag(image: Image.Image, tag: int, directory: int | None = None) -> Any:
     try:
-        return image.getexif()
-    except (SyntaxError, ValueError, OSError):  # Broken metadata does not spoil the pixels.
-        return Image.Exif()
+        exif = image.getexif()
+        return (exif if directory is None else exif.get_ifd(directory)).get(tag)
+    except Exception:  # Broken metadata, whatever it raises, does not spoil the pixels.
+        return None
 
 
 def _eight_bit(image: Image.Image) -> Image.Image:

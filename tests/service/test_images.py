@@ -71,8 +71,9 @@ def test_colour_profiles_are_honoured(kind):
     assert difference(encoded(stored, kind, icc_profile=swapped_profile()), scene()) < 3
 
 
-def test_broken_metadata_does_not_spoil_an_image():
-    content = encoded(scene(), "PNG", icc_profile=b"nonsense", exif=b"Exif\0\0nonsense")
+@pytest.mark.parametrize("exif", [b"nonsense", b"II*\0"])
+def test_broken_metadata_does_not_spoil_an_image(exif):
+    content = encoded(scene(), "PNG", icc_profile=b"nonsense", exif=b"Exif\0\0" + exif)
     assert difference(content, scene()) == 0
 
 

@@ -26,7 +26,7 @@ for command in (serve, train, classify, calibrate, evaluate):
 def main() -> None:
     try:
         app()
-    except AgnosiaError as error:
+    except (AgnosiaError, OSError) as error:
         sys.exit(printable(f"Error: {error}"))
     except ValidationError as error:
         sys.exit(f"Error: {describe_faults(error.errors())}")

@@ -1,5 +1,6 @@
 """The supervisor: it checks the bundle and the database, then keeps the workers running."""
 
+import logging
 import os
 import socket
 import sys
@@ -47,6 +48,7 @@ def serve(settings: Settings) -> None:
     workers = settings.workers or (1 if on_gpu else min(cores(), _MOST_DEFAULT_WORKERS))
     settings = settings.model_copy(update={"workers": workers})
     with tempfile.TemporaryDirectory(prefix="agnosia-") as folder, _listen(settings) as listener:
+        _keep_from_cleaners(folder)
         commons = Commons(Path(folder))
         prepare(settings, commons)
         os.environ["PROMETHEUS_MULTIPROC_DIR"] = str(commons.metrics)
@@ -81,6 +83,14 @@ def prepare(settings: Settings, commons: Commons) -> None:
         commons.publish(bundle, history.active(bundle.manifest.model_version))
 
 
+def _keep_from_cleaners(folder: str) -> None:
+    """systemd-tmpfiles deletes old temporary files, except in a folder that someone has locked."""
+    if sys.platform == "linux":
+        import fcntl
+
+        fcntl.flock(os.open(folder, os.O_RDONLY), fcntl.LOCK_SH)
+
+
 def _listen(settings: Settings) -> socket.socket:
     family = socket.AF_INET6 if ":" in settings.host else socket.AF_INET
     try:
@@ -98,6 +108,7 @@ def _worker_app(settings: Settings, commons: Commons) -> Any:
     from agnosia.web.app import create_app  # The supervisor has no use for FastAPI.
     from agnosia.web.worker import Worker
 
+    logging.captureWarnings(True)  # Pillow's remarks on odd files become JSON lines too.
     try:
         return create_app(Worker(settings, commons))
     except AgnosiaError as error:
