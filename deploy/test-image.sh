@@ -15,7 +15,7 @@ $compose -f docker-compose.yml -f deploy/compose.gpu.yml config | grep -q 'drive
 work=$(mktemp -d)
 container=
 stop() {
-  pkill -TERM -f "agnosia serve --port ${port:-none}" || true
+  pkill -TERM --uid 10001 -f "agnosia serve --port ${port:-none}" || true
   wait
   [ -z "$container" ] || buildah rm "$container" >/dev/null
   container=
