@@ -66,13 +66,13 @@ def from_scratch(name: str, seeds: list[int], full: bool) -> list[list]:
     gap = wrong[3] - wrong[2]  # Paired, over test images.
     interval = f"{gap.mean():+.2f} ± {1.96 * gap.std() / len(gap) ** 0.5:.2f}"
     errors = [f"{error:.2f}" for error in wrong.mean(1)]
-    return [[name, len(seeds), *errors, interval], [f"{name}, the paper", "", *PAPER[name], ""]]
+    return [[name, len(seeds), *errors, interval], [f"{name}, the paper", "", *map(str, PAPER[name]), ""]]
 
 
 def pretrained(name: str, full: bool) -> list:
     """Run `agnosia train --ensemble latent` with the photo backbone."""
     train = dict(np.load(data(f"{name}-train.npz")))
-    count = len(train["labels"]) if full else {"cifar10": 2000, "cifar100": 4000}[name]
+    count = len(train["labels"]) if full else {"cifar10": 6000, "cifar100": 4000}[name]
     bundle = RUNS / f"latent-{name}-pretrained-{count}"
     some = {key: train[key][:count] for key in ("images", "labels")}
     np.savez(bundle.with_suffix(".npz"), **some, classes=train["classes"])

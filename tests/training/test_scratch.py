@@ -85,3 +85,12 @@ def test_an_unsupported_target_is_refused_before_training(sets, tmp_path):
             Reporter(),
         )
     assert not (tmp_path / "m").exists()
+
+
+@pytest.mark.parametrize(("backbone", "ensemble"), [("nin", None), ("small", "latent")])
+def test_other_networks_learn_from_scratch_too(sets, tmp_path, backbone, ensemble):
+    options = {"backbone": backbone, "ensemble": ensemble, "epochs": 6}
+    train(Options(known=sets / "known.npz", out=tmp_path / "m", **options), Reporter())
+    verdicts = list(Classifier.load(tmp_path / "m").classify_many(NEW))
+    assert np.mean([v.closest == c for v, c in zip(verdicts, "047" * 30, strict=True)]) > 0.9
+    assert {verdict.region and verdict.region.width for verdict in verdicts} == {ensemble and 24}
