@@ -66,7 +66,10 @@ def from_scratch(name: str, seeds: list[int], full: bool) -> list[list]:
     gap = wrong[3] - wrong[2]  # Paired, over test images.
     interval = f"{gap.mean():+.2f} ± {1.96 * gap.std() / len(gap) ** 0.5:.2f}"
     errors = [f"{error:.2f}" for error in wrong.mean(1)]
-    return [[name, len(seeds), *errors, interval], [f"{name}, the paper", "", *map(str, PAPER[name]), ""]]
+    return [
+        [name, len(seeds), *errors, interval],
+        [f"{name}, the paper", "", *map(str, PAPER[name]), ""],
+    ]
 
 
 def pretrained(name: str, full: bool) -> list:
