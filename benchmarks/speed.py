@@ -20,7 +20,9 @@ WRK_SCRIPT = """
 local bodies, turn = {}, 0
 function init(paths)
   for i, path in ipairs(paths) do
-    bodies[i] = wrk.format("POST", "/classify", nil, io.open(path, "rb"):read("*a"))
+    local file = io.open(path, "rb")
+    bodies[i] = wrk.format("POST", "/classify", nil, file:read("*a"))
+    file:close()
   end
 end
 function request() turn = turn % #bodies + 1; return bodies[turn] end
@@ -37,7 +39,7 @@ def wrk(url: str, files: list[Path], connections: int, scratch: Path) -> float:
     (scratch / "post.lua").write_text(WRK_SCRIPT)
     command = ["wrk", "-t1", f"-c{connections}", "-d5s", "-s", scratch / "post.lua", url, "--"]
     output = subprocess.check_output([*command, *files[:200]], text=True)
-    assert "Non-2xx" not in output, output
+    assert not re.search("Non-2xx|Socket errors", output), output
     return float(re.search(r"Requests/sec:\s+([\d.]+)", output)[1])
 
 
