@@ -48,7 +48,7 @@ def mistakes(name: str, seed: int, full: bool) -> np.ndarray:
             root, part = head.root(pooled[:, 0]), head.part(pooled[:, 1:])
             logits = (root.logits, part.logits.amax(1), AverageFusion()(root, part).logits)
             answers.append(torch.stack(logits).argmax(2).cpu().numpy())
-    graph = export(network, options.method, rule, pixels[:10])
+    graph = export(network, options.method, rule, pixels[:10]).graph
     latent = Engine(graph, rule).run(images).probabilities.argmax(1)
     named = np.array(corpus.classes)[np.vstack([np.hstack(answers), latent])]
     return named != test["classes"][test["labels"]]
@@ -75,7 +75,7 @@ def from_scratch(name: str, seeds: list[int], full: bool) -> list[list]:
 def pretrained(name: str, full: bool) -> list:
     """Run `agnosia train --ensemble latent` with the photo backbone."""
     train = dict(np.load(data(f"{name}-train.npz")))
-    count = len(train["labels"]) if full else {"cifar10": 6000, "cifar100": 4000}[name]
+    count = len(train["labels"]) if full else {"cifar10": 16_500, "cifar100": 4000}[name]
     bundle = RUNS / f"latent-{name}-pretrained-{count}"
     some = {key: train[key][:count] for key in ("images", "labels")}
     np.savez(bundle.with_suffix(".npz"), **some, classes=train["classes"])

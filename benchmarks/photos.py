@@ -14,7 +14,6 @@ import torch
 from PIL import Image, ImageEnhance
 
 from agnosia import Classifier
-from agnosia.bundle import Bundle
 from agnosia.calibration import accepted
 from agnosia.datasets import Sample
 from agnosia.metrics import auroc, ccr_at, oscr
@@ -126,7 +125,7 @@ def grocery() -> None:
             closest, scores = through_the_graph(bundle, task.test_files)
             quality[name].append(task.measure(closest, scores))
             if not more:
-                threshold = Bundle.load(bundle).manifest.graphs.fp32.calibration.threshold
+                threshold = Classifier.load(bundle).calibration.threshold
                 kept = accepted(scores, threshold)
                 unrelated = accepted(through_the_graph(bundle, unrelated_images())[1], threshold)
                 estimate = int(re.search(r"about (\d+)%", summary)[1]) / 100

@@ -147,7 +147,7 @@ class Soak:
         """Reverse the class names, which gives another model version with the same scores."""
         old = Bundle.load(self.bundle)
         fields = old.manifest.model_dump() | {"classes": old.manifest.classes[::-1]}
-        Bundle(Manifest(**fields), old.graph).save(self.bundle)
+        Bundle(Manifest(**fields), old.graphs).save(self.bundle)
 
     async def lost_revisions(self) -> int:
         stored = {}

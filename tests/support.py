@@ -94,7 +94,7 @@ def renamed_digits(path, classes):
     """Save the digits bundle under other class names, which makes it another model version."""
     bundle = Bundle.load(digits_path())
     fields = bundle.manifest.model_dump() | {"classes": list(classes)}
-    Bundle(type(bundle.manifest)(**fields), bundle.graph).save(path)
+    Bundle(type(bundle.manifest)(**fields), bundle.graphs).save(path)
     return path
 
 

@@ -4,7 +4,7 @@ import base64
 from typing import Annotated, Any
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 from pydantic import PlainSerializer, PlainValidator
 
 Floats = NDArray[np.float32]
@@ -23,7 +23,12 @@ def _reader(dtype: str) -> PlainValidator:
     return PlainValidator(read, json_schema_input_type=str)
 
 
+def short_digests(digests: ArrayLike) -> NDArray[np.bytes_]:
+    """Keep the first five bytes of each 64-bit digest, which is enough to recognise an image."""
+    return np.asarray(digests, "<u8").view("S8").astype("S5")
+
+
 _writer = PlainSerializer(lambda array: base64.b64encode(array.tobytes()).decode(), return_type=str)
 
 StoredFloats = Annotated[Floats, _reader("<f4"), _writer]
-StoredDigests = Annotated[NDArray[np.uint64], _reader("<u8"), _writer]
+StoredDigests = Annotated[NDArray[np.bytes_], _reader("S5"), _writer]

@@ -1,27 +1,28 @@
-"""A bundle on disk: a folder with `manifest.json` and the ONNX graph that it names."""
+"""A bundle on disk: a folder with `manifest.json` and the ONNX graphs that it names."""
 
 import hashlib
 import json
 import os
 import re
-import secrets
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Literal
 
-from pydantic import BaseModel, Field, ValidationError
+from pydantic import BaseModel, Field, ValidationError, field_validator
 
-from agnosia.arrays import StoredDigests
-from agnosia.calibration import Calibration, SampleScores
+from agnosia.arrays import StoredDigests, StoredFloats
+from agnosia.calibration import Calibration, Calibrations, SampleScores, ScoresByGraph
 from agnosia.datasets import is_clutter
 from agnosia.errors import BundleError, describe_faults
+from agnosia.files import write_whole
 from agnosia.images import InputRule
+from agnosia.precision import Precision
 
 FORMAT_VERSION = 1
 MANIFEST = "manifest.json"
 
-Method = Literal["objectosphere", "entropic", "background", "softmax"]
+Method = Literal["objectosphere", "entropic", "background", "softmax", "openmax", "mlp-ensemble"]
 Ensemble = Literal["latent", "average"]
 ScoreRule = Literal["probability", "probability*magnitude"]
 
@@ -35,16 +36,14 @@ class Graph(BaseModel):
     sha256: str
     calibration: Calibration
     samples: SampleScores
+    probe: StoredFloats | None = None  # What a reduced graph gave where it was exported.
+    stale: bool = False  # It missed the bundle's last calibration, so it is not served.
 
     @classmethod
     def describe(cls, graph: bytes, calibration: Calibration, samples: SampleScores) -> "Graph":
         sha256 = hashlib.sha256(graph).hexdigest()
         file = f"graph-{sha256[:12]}.onnx"
         return cls(file=file, sha256=sha256, calibration=calibration, samples=samples)
-
-
-class Graphs(BaseModel):
-    fp32: Graph
 
 
 class Manifest(BaseModel):
@@ -60,53 +59,71 @@ class Manifest(BaseModel):
     ensemble: Ensemble | None = None
     background_classes: list[str]
     duplicate_distance: float
-    graphs: Graphs
+    graphs: dict[Precision, Graph]
     seen: StoredDigests
+
+    @field_validator("graphs")
+    @classmethod
+    def _has_fp32(cls, graphs: dict[Precision, Graph]) -> dict[Precision, Graph]:
+        if "fp32" not in graphs:
+            raise ValueError("fp32 is missing")
+        return graphs
+
+    @property
+    def current_graphs(self) -> dict[Precision, Graph]:
+        return {precision: graph for precision, graph in self.graphs.items() if not graph.stale}
 
     @cached_property
     def model_version(self) -> str:
         """Identify what gives the scores. The calibration is no part of it."""
-        parts = [self.graphs.fp32.sha256, self.classes, self.input.model_dump()]
-        return _checksum(parts)[:12]
+        graphs = {precision: graph.sha256 for precision, graph in self.graphs.items()}
+        return _checksum([graphs, self.classes, self.input.model_dump()])[:12]
 
 
 @dataclass(frozen=True)
 class Bundle:
     manifest: Manifest
-    graph: bytes
+    graphs: dict[Precision, bytes]
+
+    @property
+    def light(self) -> bool:
+        """Tell whether scoring an image costs about as little as handing it to another thread."""
+        return self.manifest.input.size <= 64 and len(self.graphs["fp32"]) <= 2 * 2**20
 
     @classmethod
     def load(cls, path: Path) -> "Bundle":
         """Read and verify a bundle."""
         manifest = _read_manifest(path)
-        entry = manifest.graphs.fp32
-        try:
-            graph = (path / entry.file).read_bytes()
-        except OSError as error:
-            raise _damaged(path, f"{entry.file} cannot be read ({error.strerror})") from error
-        if hashlib.sha256(graph).hexdigest() != entry.sha256:
-            raise _damaged(path, f"{entry.file} does not match its checksum")
-        return cls(manifest, graph)
+        return cls(manifest, {key: _read_graph(path, g) for key, g in manifest.graphs.items()})
 
     def save(self, path: Path) -> None:
         """Write the bundle. Until the manifest is renamed into place, an older one stays whole."""
         check_destination(path)
-        file = self.manifest.graphs.fp32.file
+        files = {entry.file: self.graphs[key] for key, entry in self.manifest.graphs.items()}
         content = self.manifest.model_dump(mode="json")
         text = json.dumps({"checksum": _checksum(content), **content}, indent=1, ensure_ascii=False)
         try:
             path.mkdir(parents=True, exist_ok=True)
-            _write(path / file, self.graph)
-            _write(path / MANIFEST, f"{text}\n".encode())
+            for file, graph in files.items():
+                write_whole(path / file, graph, durable=True)
+            write_whole(path / MANIFEST, f"{text}\n".encode(), durable=True)
             for old in path.iterdir():
-                if old.name != file and re.match(_GRAPH_FILE, old.name):
+                if old.name not in files and re.match(_GRAPH_FILE, old.name):
                     old.unlink()
         except OSError as error:
             raise BundleError(f"{path} cannot be written: {error.strerror}.") from error
 
-    def recalibrated(self, calibration: Calibration, samples: SampleScores) -> "Bundle":
-        graphs = Graphs(fp32=Graph.describe(self.graph, calibration, samples))
-        return Bundle(self.manifest.model_copy(update={"graphs": graphs}), self.graph)
+    def recalibrated(self, calibrations: Calibrations, samples: ScoresByGraph) -> "Bundle":
+        """Set each graph's threshold. A graph without a new one goes stale."""
+        graphs = {
+            key: graph.model_copy(
+                update={"calibration": calibrations[key], "samples": samples[key], "stale": False}
+                if key in calibrations
+                else {"stale": True}
+            )
+            for key, graph in self.manifest.graphs.items()
+        }
+        return Bundle(self.manifest.model_copy(update={"graphs": graphs}), self.graphs)
 
 
 def digits_path() -> Path:
@@ -158,21 +175,19 @@ def _read_manifest(path: Path) -> Manifest:
     return manifest
 
 
+def _read_graph(path: Path, entry: Graph) -> bytes:
+    try:
+        graph = (path / entry.file).read_bytes()
+    except OSError as error:
+        raise _damaged(path, f"{entry.file} cannot be read ({error.strerror})") from error
+    if hashlib.sha256(graph).hexdigest() != entry.sha256:
+        raise _damaged(path, f"{entry.file} does not match its checksum")
+    return graph
+
+
 def _checksum(content: object) -> str:
     return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()
 
 
 def _damaged(path: Path, reason: str) -> BundleError:
     return BundleError(f"The bundle {path} is damaged: {reason}. Copy or train it again.")
-
-
-def _write(path: Path, content: bytes) -> None:
-    partial = path.with_name(f".{path.name}.{secrets.token_hex(4)}")
-    try:
-        with partial.open("wb") as file:
-            file.write(content)
-            file.flush()
-            os.fsync(file.fileno())
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)

@@ -12,6 +12,7 @@ from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from agnosia.arrays import Floats, Mask, StoredFloats
 from agnosia.errors import CalibrationError
+from agnosia.precision import Precision
 
 Basis = Literal["held-out", "cross-fitted"]
 Rate = Annotated[float, Field(ge=1e-9, lt=1)]
@@ -68,6 +69,10 @@ class Calibration(ErrorRates):
     unknown_samples: int
 
 
+ScoresByGraph = dict[Precision, SampleScores]
+Calibrations = dict[Precision, Calibration]
+
+
 def accepted(scores: Floats, threshold: float) -> Mask:
     """The one rule: an image is known iff its score exceeds the threshold."""
     return scores > np.float64(threshold)
@@ -102,6 +107,10 @@ def calibrate(samples: SampleScores, target: Target) -> Calibration:
         known_samples=len(known),
         unknown_samples=len(unknown),
     )
+
+
+def calibrate_each(samples: ScoresByGraph, target: Target) -> Calibrations:
+    return {precision: calibrate(scores, target) for precision, scores in samples.items()}
 
 
 def measure(samples: SampleScores, threshold: float) -> ErrorRates:

@@ -2,36 +2,72 @@
 
 import copy
 import os
+import threading
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Self
 
-from agnosia.bundle import Bundle, Manifest, digits_path
+from agnosia.bundle import Bundle, digits_path
 from agnosia.calibration import Calibration
-from agnosia.engine import Device, Engine
-from agnosia.errors import ImageError
+from agnosia.engine import Device, Engine, has_nvidia_driver
+from agnosia.errors import BundleError, DeviceError, ImageError
 from agnosia.images import Decoded, Source, decode, decode_each, stack
 from agnosia.parallel import map_chunks
+from agnosia.precision import REDUCED, Precision, PrecisionChoice, device_for, is_faithful
 from agnosia.verdict import Verdict, verdicts
 
 
 class Classifier:
-    """A loaded bundle, judging by its own threshold. Threads may share one."""
+    """One graph of a loaded bundle, judging by its own threshold. Threads may share one.
 
-    def __init__(self, bundle: Bundle, device: Device = "auto", threads: int | None = None) -> None:
-        self.manifest = bundle.manifest
-        self.engine = Engine(bundle.graph, bundle.manifest.input, device, threads)
+    It takes the reduced graph for its device, if this machine computes that faithfully.
+    """
+
+    precision: Precision
+    engine: Engine
+
+    def __init__(
+        self,
+        bundle: Bundle,
+        device: Device = "auto",
+        threads: int | None = None,
+        precision: PrecisionChoice = "auto",
+    ) -> None:
+        self.bundle, self.manifest = bundle, bundle.manifest
+        self._device: Device = device
+        self._threads, self._choice = threads, precision
+        self._engines: dict[Precision, Engine | None] = {}
+        self._loading = threading.Lock()
+        self._choose(self.manifest.current_graphs)
 
     @classmethod
-    def load(cls, bundle: str | os.PathLike[str] | None = None, device: Device = "auto") -> Self:
+    def load(
+        cls,
+        bundle: str | os.PathLike[str] | None = None,
+        device: Device = "auto",
+        precision: PrecisionChoice = "auto",
+    ) -> Self:
         """Load a bundle's folder, or the digits bundle if none is given."""
-        return cls(Bundle.load(digits_path() if bundle is None else Path(bundle)), device)
+        path = digits_path() if bundle is None else Path(bundle)
+        return cls(Bundle.load(path), device, precision=precision)
 
-    def with_manifest(self, manifest: Manifest) -> Self:
-        """Share the loaded graph with another manifest of the same model version."""
+    def among(self, calibrated: Iterable[Precision], bundle: Bundle | None = None) -> Self:
+        """Choose again among some graphs, sharing loaded ones. `bundle` has the same version."""
         other = copy.copy(self)
-        other.manifest = manifest
+        if bundle:
+            other.bundle, other.manifest = bundle, bundle.manifest
+        other._choose(calibrated)
         return other
+
+    def engines(self) -> dict[Precision, Engine]:
+        """Load every graph that this machine computes faithfully, fp32 first."""
+        keys: list[Precision] = ["fp32", *REDUCED.values()]
+        return {key: engine for key in keys if (engine := self._load(key))}
+
+    @property
+    def distrusted(self) -> list[Precision]:
+        """The graphs that were tried here, and gave other outputs than at their export."""
+        return [precision for precision, engine in self._engines.items() if engine is None]
 
     @property
     def classes(self) -> list[str]:
@@ -39,7 +75,7 @@ class Classifier:
 
     @property
     def calibration(self) -> Calibration:
-        return self.manifest.graphs.fp32.calibration
+        return self.manifest.graphs[self.precision].calibration
 
     @property
     def device(self) -> str:
@@ -47,21 +83,50 @@ class Classifier:
 
     def classify(self, image: Source) -> Verdict:
         """Classify a path, encoded bytes, a PIL image or a uint8 array."""
-        return self.judge([decode(image, self.manifest.input)], self.calibration.threshold)[0]
+        return self._judge([decode(image, self.manifest.input)])[0]
 
     def classify_many(self, images: Iterable[Source]) -> Iterator[Verdict | ImageError]:
         """Yield results in order, with an error in place of each image that cannot be read."""
         return map_chunks(self._classify_chunk, images, self.engine.max_batch)
 
-    def judge(
-        self, images: list[Decoded], threshold: float, revision: int | None = None
-    ) -> list[Verdict]:
-        """Classify decoded images as one batch."""
+    def _judge(self, images: list[Decoded]) -> list[Verdict]:
         outputs = self.engine.run(stack(images, self.manifest.input))
-        return verdicts(outputs, images, self.manifest, threshold, revision)
+        return verdicts(outputs, images, self.manifest, self.calibration.threshold, None)
 
     def _classify_chunk(self, sources: list[Source]) -> list[Verdict | ImageError]:
         results = list(decode_each(sources, self.manifest.input))
-        images = [result for result in results if isinstance(result, Decoded)]
-        judged = iter(self.judge(images, self.calibration.threshold))
+        judged = iter(self._judge([result for result in results if isinstance(result, Decoded)]))
         return [result if isinstance(result, ImageError) else next(judged) for result in results]
+
+    def _choose(self, calibrated: Iterable[Precision]) -> None:
+        reduced = REDUCED["cuda" if self._on_cuda() else "cpu"]
+        wanted = self._choice == "auto" and reduced in calibrated
+        self.precision = reduced if wanted and self._load(reduced) else "fp32"
+        engine = self._load(self.precision)
+        assert engine is not None
+        self.engine = engine
+
+    def _on_cuda(self) -> bool:
+        if self._device == "cpu" or (self._device == "auto" and not has_nvidia_driver()):
+            return False
+        engine = self._load("fp32")
+        return engine is not None and engine.device == "cuda"
+
+    def _load(self, precision: Precision) -> Engine | None:
+        if precision not in self.bundle.graphs or (precision == "fp16" and not self._on_cuda()):
+            return None
+        with self._loading:
+            if precision not in self._engines:
+                self._engines[precision] = self._start(precision)
+            return self._engines[precision]
+
+    def _start(self, precision: Precision) -> Engine | None:
+        device = device_for(precision, self._device)
+        graph, expected = self.bundle.graphs[precision], self.manifest.graphs[precision].probe
+        try:
+            engine = Engine(graph, self.manifest.input, device, self._threads)
+        except (BundleError, DeviceError):
+            if precision == "fp32":
+                raise
+            return None
+        return engine if is_faithful(engine, precision, expected) else None

@@ -20,6 +20,7 @@ Device = Literal["auto", "cpu", "cuda"]
 
 CUDA_BATCH_SIZES = (1, 8, 32)  # A new shape is slow on CUDA, so batches are padded to these.
 _CPU_BATCH_PIXELS = 64 * 28 * 28  # Larger batches fall out of the processor's cache.
+_LEAST_CPU_BATCH = 4  # Images that share one pass over the weights.
 _CUDA = "CUDAExecutionProvider"
 # TF32 would move the scores away from those that the threshold was computed on.
 _CUDA_OPTIONS = {"cudnn_conv_algo_search": "HEURISTIC", "use_tf32": "0"}
@@ -36,7 +37,7 @@ class Outputs(NamedTuple):
 
 
 class Engine:
-    """A loaded graph. Several threads may call `run`; they take turns."""
+    """A loaded graph. Threads may call `run` at once; on CUDA they take turns."""
 
     def __init__(
         self,
@@ -46,7 +47,7 @@ class Engine:
         threads: int | None = None,
         batch_sizes: Sequence[int] | None = None,
     ) -> None:
-        self._rule = rule
+        self.rule = rule
         self._lock = threading.Lock()
         self.device: Literal["cpu", "cuda"] = "cuda"
         self.why_not_cuda: str | None = None
@@ -73,7 +74,9 @@ class Engine:
 
     def compute(self, pixels: Pixels) -> dict[str, Floats]:
         """Return whatever outputs the graph has, by name."""
-        starts = range(0, max(len(pixels), 1), self.max_batch)
+        if len(pixels) <= self.max_batch:
+            return dict(zip(self._names, self._run(pixels), strict=True))
+        starts = range(0, len(pixels), self.max_batch)
         parts = zip(*(self._run(pixels[at : at + self.max_batch]) for at in starts), strict=True)
         return dict(zip(self._names, map(np.concatenate, parts), strict=True))
 
@@ -81,16 +84,19 @@ class Engine:
         self._session = session
         self._names = [output.name for output in session.get_outputs()]
         self._bindings: dict[int, tuple[Any, Any]] = {}
-        most = max(_CPU_BATCH_PIXELS // self._rule.size**2, 1)
-        self._sizes = sorted(fixed_sizes or range(1, most + 1))
-        self.max_batch = self._sizes[-1]
+        self._sizes = sorted(fixed_sizes or ())
+        most = max(_CPU_BATCH_PIXELS // self.rule.size**2, _LEAST_CPU_BATCH)
+        self.max_batch = max(self._sizes, default=most)
         for size in fixed_sizes or (1,):
-            self._run(np.zeros((size, *self._rule.shape), np.uint8))
+            self._run(np.zeros((size, *self.rule.shape), np.uint8))
 
     def _run(self, pixels: Pixels) -> list[Floats]:
         count = len(pixels)
-        size = next(size for size in self._sizes if size >= count)
-        padded = np.zeros((size, *self._rule.shape), np.uint8)
+        if count and not self._sizes:
+            outputs: list[Floats] = self._session.run(self._names, {"pixels": pixels})
+            return outputs
+        size = next((size for size in self._sizes if size >= count), 1)
+        padded = np.zeros((size, *self.rule.shape), np.uint8)
         padded[:count] = pixels
         with self._lock:
             binding, buffer = self._bindings.get(size) or self._bind(size)
@@ -99,7 +105,7 @@ class Engine:
             return [output[:count] for output in binding.copy_outputs_to_cpu()]
 
     def _bind(self, size: int) -> tuple[Any, Any]:
-        shape = [size, *self._rule.shape]
+        shape = [size, *self.rule.shape]
         buffer = runtime().OrtValue.ortvalue_from_shape_and_type(shape, np.uint8, self.device)
         binding = self._session.io_binding()
         binding.bind_ortvalue_input("pixels", buffer)

@@ -8,15 +8,16 @@ from pathlib import Path
 import numpy as np
 from pydantic import BaseModel
 
-from agnosia.arrays import Mask
+from agnosia.arrays import Floats, Mask
 from agnosia.bundle import Manifest
 from agnosia.calibration import Calibration, accepted
 from agnosia.classifier import Classifier
 from agnosia.datasets import read_classes, read_images
 from agnosia.errors import DataError
 from agnosia.metrics import auroc, ccr_at, oscr
+from agnosia.precision import Precision
 from agnosia.progress import Reporter
-from agnosia.scoring import LeftOut, Scored, score_unseen
+from agnosia.scoring import ComparedRule, LeftOut, Scored, score_unseen
 
 FALSE_POSITIVE_RATES = (1e-4, 1e-3, 1e-2, 1e-1)
 
@@ -34,18 +35,36 @@ class Confusion(BaseModel):
     images: int
 
 
-class UnknownResult(BaseModel):
-    name: str
-    images: int
-    false_accept_rate: float
+class Separation(BaseModel):
+    """How well a score tells known images from unknown ones, at any threshold."""
+
     auroc: float
     ccr_at_fpr: dict[str, float | None]
     oscr: dict[str, list[float]]
+
+    @classmethod
+    def of(cls, known: Floats, correct: Mask, unknown: Floats) -> "Separation":
+        curve = oscr(known, correct, unknown)
+        corners = np.flatnonzero(np.diff(curve.ccr, prepend=-1) > 0)
+        corners = np.union1d(corners, [len(curve.ccr) - 1])
+        return cls(
+            auroc=auroc(known, unknown),
+            ccr_at_fpr={f"{x:g}": ccr_at(curve, x, len(unknown)) for x in FALSE_POSITIVE_RATES},
+            oscr={"fpr": curve.fpr[corners].tolist(), "ccr": curve.ccr[corners].tolist()},
+        )
+
+
+class UnknownResult(Separation):
+    name: str
+    images: int
+    false_accept_rate: float
+    by_score: dict[ComparedRule, Separation]
 
 
 class Evaluation(BaseModel):
     model: str
     model_version: str
+    precision: Precision
     calibration: Calibration
     images: int
     accuracy: float
@@ -62,12 +81,13 @@ class Trial:
     """Scored known images, and scored sets of unknown ones by name."""
 
     manifest: Manifest
+    precision: Precision
     known: Scored
     unknown: Mapping[str, Scored]
     left_out: LeftOut
 
-    def evaluate(self) -> Evaluation:
-        calibration = self.manifest.graphs.fp32.calibration
+    def evaluate(self, rules: Sequence[ComparedRule] = ()) -> Evaluation:
+        calibration = self.manifest.graphs[self.precision].calibration
         classes = self.manifest.classes
         index = {label: i for i, label in enumerate(classes)}
         labels = np.array([index[str(sample.label)] for sample in self.known.samples])
@@ -77,6 +97,7 @@ class Trial:
         return Evaluation(
             model=self.manifest.name,
             model_version=self.manifest.model_version,
+            precision=self.precision,
             calibration=calibration,
             images=len(labels),
             accuracy=correct.mean(),
@@ -95,24 +116,22 @@ class Trial:
                 Confusion(label=classes[label], taken_for=classes[closest], images=count)
                 for (label, closest), count in mistakes.most_common()
             ],
-            unknown=[self._against(name, correct, calibration.threshold) for name in self.unknown],
+            unknown=[
+                self._against(name, correct, calibration.threshold, rules) for name in self.unknown
+            ],
             left_out=self.left_out,
         )
 
-    def _against(self, name: str, correct: Mask, threshold: float) -> UnknownResult:
-        scores = self.unknown[name].score
-        curve = oscr(self.known.score, correct, scores)
-        corners = np.flatnonzero(np.diff(curve.ccr, prepend=-1) > 0)
-        corners = np.union1d(corners, [len(curve.ccr) - 1])
+    def _against(
+        self, name: str, correct: Mask, threshold: float, rules: Sequence[ComparedRule]
+    ) -> UnknownResult:
+        known, unknown = self.known, self.unknown[name]
         return UnknownResult(
+            **dict(Separation.of(known.score, correct, unknown.score)),
             name=name,
-            images=len(scores),
-            false_accept_rate=accepted(scores, threshold).mean(),
-            auroc=auroc(self.known.score, scores),
-            ccr_at_fpr={
-                f"{fpr:g}": ccr_at(curve, fpr, len(scores)) for fpr in FALSE_POSITIVE_RATES
-            },
-            oscr={"fpr": curve.fpr[corners].tolist(), "ccr": curve.ccr[corners].tolist()},
+            images=len(unknown.score),
+            false_accept_rate=accepted(unknown.score, threshold).mean(),
+            by_score={r: Separation.of(known.by(r), correct, unknown.by(r)) for r in rules},
         )
 
 
@@ -135,12 +154,13 @@ def run_trial(
         reporter.say(f"The folder {label!r} is not one of the classes, so it counts as unknown.")
         sets[str(known / label)] = [sample for sample in dataset.others if sample.label == label]
 
-    left_out = LeftOut()
+    manifest, left_out = classifier.manifest, LeftOut()
     scored: list[Scored] = []
     with reporter.task("Scoring", len(dataset.samples) + sum(map(len, sets.values()))) as advance:
         for name, samples in [(str(known), dataset.samples), *sets.items()]:
-            scored.append(score_unseen(classifier, samples, left_out, advance))
+            scored += score_unseen(manifest, [classifier.engine], samples, left_out, advance)
             if not scored[-1].samples:
                 problem = f"{name} has no readable image that training did not see."
                 raise DataError("\n".join([problem, *left_out.notes()]))
-    return Trial(classifier.manifest, scored[0], dict(zip(sets, scored[1:], strict=True)), left_out)
+    others = dict(zip(sets, scored[1:], strict=True))
+    return Trial(manifest, classifier.precision, scored[0], others, left_out)

@@ -64,15 +64,22 @@ class Decoded(NamedTuple):
     shown: glyphs.Box = glyphs.WHOLE
 
 
-def decode(source: Source, rule: InputRule) -> Decoded:
+def decode(source: Source, rule: InputRule, most_pixels: int = MAX_PIXELS) -> Decoded:
     """Turn a path, encoded bytes, a PIL image or a uint8 array into upright sRGB pixels."""
     if rule.fit == "glyph":
-        image, size = picture(source, glyphs.WORKING_SIDE, stretch=False, contrast_ground=True)
+        image, size = picture(
+            source,
+            glyphs.WORKING_SIDE,
+            stretch=False,
+            contrast_ground=True,
+            most_pixels=most_pixels,
+        )
         pixels, shown = glyphs.isolate(image, rule.size)
         return Decoded(pixels, *size, shown)
-    image, size = picture(source, rule.size, stretch=True)
-    image = image.convert("L" if rule.channels == 1 else "RGB")
-    return Decoded(np.asarray(image).reshape(rule.shape), *size)
+    image, size = picture(source, rule.size, stretch=True, most_pixels=most_pixels)
+    if image.mode != (mode := "L" if rule.channels == 1 else "RGB"):
+        image = image.convert(mode)
+    return Decoded(np.ndarray(rule.shape, np.uint8, image.tobytes()), *size)
 
 
 def decode_each(sources: Iterable[Source], rule: InputRule) -> Iterator[Decoded | ImageError]:
@@ -103,7 +110,12 @@ def digest(pixels: Pixels) -> int:
 
 
 def picture(
-    source: Source, side: int, *, stretch: bool, contrast_ground: bool = False
+    source: Source,
+    side: int,
+    *,
+    stretch: bool,
+    contrast_ground: bool = False,
+    most_pixels: int = MAX_PIXELS,
 ) -> tuple[Image.Image, tuple[int, int]]:
     """Return an upright L or RGB image within `side` pixels, and the upright original's size."""
     _prepare_pillow()
@@ -111,9 +123,9 @@ def picture(
         if isinstance(source, np.ndarray):
             source = Image.fromarray(source[..., 0] if source.shape[2:] == (1,) else source)
         if isinstance(source, Image.Image):
-            return _shrink(source, side, stretch, contrast_ground, ours=False)
+            return _shrink(source, side, stretch, contrast_ground, most_pixels, ours=False)
         with _stream(source) as stream, _open(stream) as image:
-            return _shrink(image, side, stretch, contrast_ground, ours=True)
+            return _shrink(image, side, stretch, contrast_ground, most_pixels, ours=True)
     except (ImageError, MemoryError):
         raise
     except (Image.DecompressionBombError, Image.DecompressionBombWarning) as error:
@@ -173,11 +185,22 @@ def _too_large() -> TooLargeError:
 
 
 def _shrink(
-    image: Image.Image, side: int, stretch: bool, contrast_ground: bool, *, ours: bool
+    image: Image.Image,
+    side: int,
+    stretch: bool,
+    contrast_ground: bool,
+    most_pixels: int,
+    *,
+    ours: bool,
 ) -> tuple[Image.Image, tuple[int, int]]:
     width, height = image.size
-    if width * height > MAX_PIXELS or max(width, height) > MAX_SIDE:
+    if width * height > most_pixels or max(width, height) > MAX_SIDE:
         raise _too_large()
+    plain = ours and not image.info and image.mode in ("L", "RGB") and image.format == "PNG"
+    if plain and (width == height == side if stretch else max(width, height) <= side):
+        image.load()
+        if not image.info:  # Metadata may also follow the pixels.
+            return image, (width, height)
     if ours:
         least = side * 3 // 2 if stretch else side // 2
         image.draft(None, (least, least))

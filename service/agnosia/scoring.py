@@ -2,20 +2,26 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from itertools import chain, compress
+from typing import Any, Literal
 
 import numpy as np
 from pydantic import BaseModel
 
-from agnosia.arrays import Floats, Indexes, Mask
-from agnosia.calibration import SampleScores
+from agnosia.arrays import Floats, Indexes, Mask, short_digests
+from agnosia.bundle import Manifest
+from agnosia.calibration import SampleScores, ScoresByGraph
 from agnosia.classifier import Classifier
 from agnosia.datasets import Sample, listing
 from agnosia.duplicates import originals, sketch
+from agnosia.engine import Engine, Outputs
 from agnosia.errors import DataError, ImageError
 from agnosia.images import decode_all, digest
 from agnosia.parallel import map_chunks
 
 MAX_CALIBRATION_SAMPLES = 100_000
+
+ComparedRule = Literal["probability", "magnitude", "probability*magnitude"]
 
 
 @dataclass(frozen=True)
@@ -24,14 +30,34 @@ class Scored:
 
     samples: list[Sample]
     closest: Indexes
-    score: Floats
+    probability: Floats
     magnitude: Floats
+    score: Floats
     sketches: Floats
 
+    @classmethod
+    def of(cls, samples: list[Sample], outputs: Outputs) -> "Scored":
+        probabilities, magnitude, score, embedding, _ = outputs
+        likeliest = probabilities.argmax(1), probabilities.max(1)
+        return cls(samples, *likeliest, magnitude, score, sketch(embedding))
+
+    @classmethod
+    def join(cls, parts: Sequence["Scored"]) -> "Scored":
+        arrays = zip(*(part._arrays for part in parts), strict=True)
+        return cls([*chain(*(part.samples for part in parts))], *map(np.concatenate, arrays))
+
     def only(self, mask: Mask) -> "Scored":
-        samples = [sample for sample, kept in zip(self.samples, mask, strict=True) if kept]
-        floats = (self.score, self.magnitude, self.sketches)
-        return Scored(samples, self.closest[mask], *(array[mask] for array in floats))
+        return Scored([*compress(self.samples, mask)], *(array[mask] for array in self._arrays))
+
+    def by(self, rule: ComparedRule) -> Floats:
+        """Score by any rule, whichever is the bundle's."""
+        factors = [getattr(self, factor) for factor in rule.split("*")]
+        product: Floats = np.prod(factors, 0)
+        return product
+
+    @property
+    def _arrays(self) -> tuple[Any, ...]:
+        return self.closest, self.probability, self.magnitude, self.score, self.sketches
 
 
 class LeftOut(BaseModel):
@@ -51,36 +77,30 @@ class LeftOut(BaseModel):
 
 
 def score_unseen(
-    classifier: Classifier,
+    manifest: Manifest,
+    engines: Sequence[Engine],
     samples: Sequence[Sample],
     left_out: LeftOut,
     advance: Callable[[int], None],
-) -> Scored:
-    """Score the readable samples that training did not see, and record the rest in `left_out`."""
-    seen = set(classifier.manifest.seen.tolist())
+) -> list[Scored]:
+    """Have each engine score the readable samples that training did not see.
 
-    def work(chunk: list[Sample]) -> list[tuple[Scored, list[str]]]:
-        pixels, errors = decode_all((sample.source for sample in chunk), classifier.manifest.input)
+    The rest are recorded in `left_out`.
+    """
+
+    def work(chunk: list[Sample]) -> list[tuple[list[Scored], list[str], list[int]]]:
+        pixels, errors = decode_all((sample.source for sample in chunk), manifest.input)
         readable, unreadable = sort_out(chunk, errors)
-        outputs = classifier.engine.run(pixels)
-        closest, sketches = outputs.probabilities.argmax(1), sketch(outputs.embedding)
-        part = Scored(readable, closest, outputs.score, outputs.magnitude, sketches)
+        parts = [Scored.of(readable, engine.run(pixels)) for engine in engines]
         advance(len(chunk))
-        return [(part.only(np.array([digest(p) not in seen for p in pixels], bool)), unreadable)]
+        return [(parts, unreadable, [*map(digest, pixels)])]
 
-    results = list(map_chunks(work, samples, max(classifier.engine.max_batch, 4))) or work([])
-    parts = [part for part, _ in results]
-    unreadable = [name for _, names in results for name in names]
-    scored = Scored(
-        [sample for part in parts for sample in part.samples],
-        np.concatenate([part.closest for part in parts]),
-        np.concatenate([part.score for part in parts]),
-        np.concatenate([part.magnitude for part in parts]),
-        np.concatenate([part.sketches for part in parts]),
-    )
-    left_out.unreadable += unreadable
-    left_out.seen_in_training += len(samples) - len(unreadable) - len(scored.samples)
-    return scored
+    results = list(map_chunks(work, samples, engines[0].max_batch)) or work([])
+    parts, unreadable, digests = zip(*results, strict=True)
+    seen = np.isin(short_digests([*chain(*digests)]), manifest.seen)
+    left_out.unreadable += chain(*unreadable)
+    left_out.seen_in_training += int(seen.sum())
+    return [Scored.join(own).only(~seen) for own in zip(*parts, strict=True)]
 
 
 def sort_out(
@@ -96,21 +116,20 @@ def score_for_calibration(
     known: Sequence[Sample],
     unknown: Sequence[Sample],
     advance: Callable[[int], None],
-) -> tuple[SampleScores, LeftOut]:
-    """Score samples so that a promise can rest on them: unseen, and each image once."""
+) -> tuple[ScoresByGraph, LeftOut]:
+    """Score samples so that a promise can rest on them: unseen, each once, and by every graph."""
     if len(known) + len(unknown) > MAX_CALIBRATION_SAMPLES:
         raise DataError(f"Calibration takes at most {MAX_CALIBRATION_SAMPLES:,} images.")
-    manifest = classifier.manifest
-    left_out = LeftOut()
+    manifest, engines, left_out = classifier.manifest, classifier.engines(), LeftOut()
 
-    def distinct(samples: Sequence[Sample]) -> Floats:
-        scored = score_unseen(classifier, samples, left_out, advance)
-        first = np.unique(originals(scored.sketches, manifest.duplicate_distance))
-        left_out.duplicates += len(scored.samples) - len(first)
-        return scored.score[first]
+    def distinct(samples: Sequence[Sample]) -> list[Floats]:
+        scored = score_unseen(manifest, [*engines.values()], samples, left_out, advance)
+        first = np.unique(originals(scored[0].sketches, manifest.duplicate_distance))
+        left_out.duplicates += len(scored[0].samples) - len(first)
+        return [own.score[first] for own in scored]
 
     background = not {sample.label for sample in unknown}.isdisjoint(manifest.background_classes)
-    scores = SampleScores(
-        known=distinct(known), unknown=distinct(unknown), trained_background=background
-    )
-    return scores, left_out
+    return {
+        precision: SampleScores(known=ours, unknown=others, trained_background=background)
+        for precision, ours, others in zip(engines, distinct(known), distinct(unknown), strict=True)
+    }, left_out

@@ -3,7 +3,7 @@
 from typing import Self
 
 import numpy as np
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, Field, TypeAdapter
 
 from agnosia.arrays import Floats
 from agnosia.bundle import Manifest
@@ -53,6 +53,9 @@ class Verdict(BaseModel):
     calibration: int | None = Field(description="The server's revision that gave the threshold.")
 
 
+_VERDICTS = TypeAdapter(list[Verdict])
+
+
 def verdicts(
     outputs: Outputs,
     images: list[Decoded],
@@ -62,7 +65,7 @@ def verdicts(
 ) -> list[Verdict]:
     """Judge each row of a graph's outputs."""
     rows = zip(
-        np.argsort(-outputs.probabilities, kind="stable")[:, :TOP].tolist(),
+        (-outputs.probabilities).argsort(kind="stable")[:, :TOP].tolist(),
         outputs.probabilities.tolist(),
         outputs.magnitude.tolist(),
         outputs.score.tolist(),
@@ -73,20 +76,22 @@ def verdicts(
         strict=True,
     )
     classes = manifest.classes
-    return [
-        Verdict(
-            label=classes[ranks[0]] if known else None,
-            unknown=not known,
-            closest=classes[ranks[0]],
-            probability=probabilities[ranks[0]],
-            magnitude=magnitude,
-            score=score,
-            threshold=threshold,
-            top=[Candidate(label=classes[i], probability=probabilities[i]) for i in ranks],
-            region=region,
-            model=manifest.name,
-            model_version=manifest.model_version,
-            calibration=revision,
-        )
-        for ranks, probabilities, magnitude, score, known, region in rows
-    ]
+    shared = {"model": manifest.name, "model_version": manifest.model_version}
+    return _VERDICTS.validate_python(  # One call builds them all, nested models included.
+        [
+            {
+                "label": classes[ranks[0]] if known else None,
+                "unknown": not known,
+                "closest": classes[ranks[0]],
+                "probability": probabilities[ranks[0]],
+                "magnitude": magnitude,
+                "score": score,
+                "threshold": threshold,
+                "top": [{"label": classes[i], "probability": probabilities[i]} for i in ranks],
+                "region": region,
+                "calibration": revision,
+                **shared,
+            }
+            for ranks, probabilities, magnitude, score, known, region in rows
+        ]
+    )

@@ -4,8 +4,8 @@ import shutil
 
 import pytest
 
-from agnosia.bundle import Bundle, digits_path
-from agnosia.calibration import Target, calibrate
+from agnosia.bundle import Bundle, Graph, digits_path
+from agnosia.calibration import Target, calibrate_each
 from agnosia.errors import BundleError
 from support import ROOT, renamed_digits, run
 
@@ -28,7 +28,7 @@ def edit(path, **fields):
         (lambda path: (path / "manifest.json").unlink(), "is not a bundle"),
         (lambda path: (path / "manifest.json").write_text('{"a'), "not valid JSON"),
         (lambda path: edit(path, classes=list("abcdefghij")), "was edited"),
-        (lambda path: edit(path, graphs={}), "graphs.fp32"),
+        (lambda path: edit(path, graphs={}), "fp32 is missing"),
         (lambda path: edit(path, format_version=2), "format 2.*Upgrade"),
     ],
 )
@@ -51,8 +51,8 @@ def test_windows_line_endings_do_not_damage_a_bundle(copy, digits):
 
 def test_the_version_follows_the_classes_and_not_the_calibration(copy, tmp_path):
     bundle = Bundle.load(copy)
-    samples = bundle.manifest.graphs.fp32.samples
-    bundle.recalibrated(calibrate(samples, Target(threshold=1)), samples).save(copy)
+    samples = {key: graph.samples for key, graph in bundle.manifest.graphs.items()}
+    bundle.recalibrated(calibrate_each(samples, Target(threshold=1)), samples).save(copy)
     assert Bundle.load(copy).manifest.model_version == bundle.manifest.model_version
     other = Bundle.load(renamed_digits(tmp_path / "other", "abcdefghij"))
     assert other.manifest.model_version != bundle.manifest.model_version
@@ -61,8 +61,9 @@ def test_the_version_follows_the_classes_and_not_the_calibration(copy, tmp_path)
 @pytest.mark.parametrize("writes", [0, 1])
 def test_an_interrupted_save_leaves_the_old_bundle_whole(copy, monkeypatch, writes):
     old = Bundle.load(copy)
-    graph = old.manifest.graphs.fp32
-    new = Bundle(old.manifest, b"another graph").recalibrated(graph.calibration, graph.samples)
+    graph = old.manifest.graphs["fp32"]
+    graphs = {"fp32": Graph.describe(b"another graph", graph.calibration, graph.samples)}
+    new = Bundle(old.manifest.model_copy(update={"graphs": graphs}), {"fp32": b"another graph"})
     remaining = iter(range(writes))
 
     def fsync(_):
@@ -73,9 +74,9 @@ def test_an_interrupted_save_leaves_the_old_bundle_whole(copy, monkeypatch, writ
         patch.setattr(os, "fsync", fsync)
         with pytest.raises(KeyboardInterrupt):
             new.save(copy)
-    assert Bundle.load(copy).graph == old.graph
+    assert Bundle.load(copy).graphs == old.graphs
     new.save(copy)
-    assert Bundle.load(copy).graph == b"another graph"
+    assert Bundle.load(copy).graphs == new.graphs
     assert len(list(copy.iterdir())) == 2
 
 

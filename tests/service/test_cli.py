@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from agnosia import Classifier
+from agnosia.arrays import short_digests
 from agnosia.bundle import Bundle, Manifest, digits_path
 from agnosia.images import decode, digest
 from support import (
@@ -69,7 +70,9 @@ def test_calibrate_counts_copies_once_and_leaves_out_what_training_saw(bundle, t
     files = digit_files(200)
     loaded = Bundle.load(bundle)
     seen = [digest(decode(content, loaded.manifest.input).pixels) for content in files[:7]]
-    Bundle(Manifest(**loaded.manifest.model_dump() | {"seen": seen}), loaded.graph).save(bundle)
+    Bundle(
+        Manifest(**loaded.manifest.model_dump() | {"seen": short_digests(seen)}), loaded.graphs
+    ).save(bundle)
     known = save_all(tmp_path / "known", [*files, b"junk"])
     unknown = save_all(tmp_path / "unknown", letter_files(100))
     done = run(

@@ -12,15 +12,16 @@ from agnosia.hardware import cgroup_quota
 from support import characters, run
 
 BUNDLE = Bundle.load(digits_path())
-RULE = BUNDLE.manifest.input
+GRAPH, RULE = BUNDLE.graphs["fp32"], BUNDLE.manifest.input
 without_gpu = pytest.mark.skipif(has_nvidia_driver(), reason="this machine has an NVIDIA driver")
 
 
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
-def test_padding_to_fixed_batch_sizes_changes_no_score(digits, device):
-    padded = Engine(BUNDLE.graph, RULE, device, batch_sizes=CUDA_BATCH_SIZES)
+def test_padding_to_fixed_batch_sizes_changes_no_score(device):
+    padded = Engine(GRAPH, RULE, device, batch_sizes=CUDA_BATCH_SIZES)
     pixels = characters("0123456789K" * 7)[..., None]
-    alone = np.concatenate([digits.engine.run(image[None]).score for image in pixels])
+    plain = Engine(GRAPH, RULE, "cpu")
+    alone = np.concatenate([plain.run(image[None]).score for image in pixels])
     results = {count: padded.run(pixels[-count:]) for count in (1, 5, 8, 9, 33, 77, 3)}
     assert padded.device == device
     for count, outputs in results.items():  # Later runs have not overwritten earlier results.
@@ -29,7 +30,7 @@ def test_padding_to_fixed_batch_sizes_changes_no_score(digits, device):
 
 @without_gpu
 def test_auto_falls_back_and_says_why():
-    chosen = Engine(BUNDLE.graph, RULE, "auto")
+    chosen = Engine(GRAPH, RULE, "auto")
     assert chosen.device == "cpu"
     assert "NVIDIA driver" in chosen.why_not_cuda or "no CUDA" in chosen.why_not_cuda
 
@@ -45,8 +46,8 @@ def test_serving_on_cuda_exits_with_the_cause_and_the_fix():
 def test_a_driver_is_not_taken_for_working_cuda(monkeypatch):
     monkeypatch.setattr(engine, "has_nvidia_driver", lambda: True)
     with pytest.raises(DeviceError, match=r"nvidia-smi|\[gpu\]"):
-        Engine(BUNDLE.graph, RULE, "cuda")
-    assert Engine(BUNDLE.graph, RULE, "auto").device == "cpu"
+        Engine(GRAPH, RULE, "cuda")
+    assert Engine(GRAPH, RULE, "auto").device == "cpu"
 
 
 def test_a_graph_that_cannot_run_is_a_bundle_error():

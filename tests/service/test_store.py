@@ -13,7 +13,7 @@ import sqlalchemy as sa
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 
-from agnosia.calibration import Target, calibrate
+from agnosia.calibration import Target, calibrate_each
 from agnosia.errors import DataError, UnavailableError
 from agnosia.store import History, SampleSet, history
 from agnosia.store.database import connect, migrate
@@ -85,14 +85,14 @@ def test_concurrent_writers_lose_nothing_and_register_a_bundle_once(database, di
     with ThreadPoolExecutor(8) as pool:
         list(pool.map(store.register, [manifest] * 8))
         samples, scores = store.scores(1, manifest.model_version)
-        wanted = [calibrate(scores, Target(threshold=n / 7)) for n in range(40)]
+        wanted = [calibrate_each(scores, Target(threshold=n / 7)) for n in range(40)]
         added = list(pool.map(lambda calibration: store.add(calibration, samples, scores), wanted))
     store.register(manifest)
     revisions = store.revisions(manifest.model_version)
     assert [r.id for r in revisions] == list(range(41, 0, -1))
     assert [r.active for r in revisions] == [True] + [False] * 40
-    assert {r.id: r.threshold for r in revisions[:40]} == {r.id: r.threshold for r in added}
-    assert scores.known.tolist() == manifest.graphs.fp32.samples.known.tolist()
+    assert {r.id: r.calibrations for r in revisions[:40]} == {r.id: r.calibrations for r in added}
+    assert scores["int8"].known.tolist() == manifest.graphs["int8"].samples.known.tolist()
 
 
 def test_a_job_whose_worker_died_shows_as_failed(database, monkeypatch):

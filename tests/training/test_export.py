@@ -17,7 +17,7 @@ PIXELS = np.random.default_rng(0).integers(256, size=(10, *RULE.shape), dtype=np
 @pytest.mark.parametrize("method", ["objectosphere", "entropic", "background", "softmax"])
 def test_the_graph_scores_as_its_method_says(method):
     network = small_network(RULE, 3, method)
-    graph = export(network, method, RULE, PIXELS)
+    graph = export(network, method, RULE, PIXELS).graph
     onnx.checker.check_model(graph, full_check=True)
     outputs = Engine(graph, RULE, "cpu").run(PIXELS)
     with torch.no_grad():

@@ -16,8 +16,8 @@ from agnosia_training.latent.small import join_networks
 from agnosia_training.latent.svm import class_scores, fit_latent_svm, gradient
 from agnosia_training.latent.transfer import best_region_targets
 from agnosia_training.losses import BACKGROUND
+from agnosia_training.networks.catalogue import NETWORKS
 from agnosia_training.networks.open_set import Activations, Head, OpenSetNetwork, to_images
-from agnosia_training.recipes.scratch import NETWORKS
 
 
 @given(st.integers(0, 999), st.integers(1, 4), st.integers(1, 5), st.floats(0.1, 10))
@@ -82,11 +82,11 @@ def test_an_ensembles_graph_agrees_with_torch(name, kind):
     torch.manual_seed(0)
     rule, pixels = InputRule(size=32, channels=3), torch.randint(256, (12, 32, 32, 3)).byte()
     root, part = (
-        NETWORKS[name](InputRule(size=s, channels=3), 3, "objectosphere") for s in (32, 24)
+        NETWORKS[name].build(InputRule(size=s, channels=3), 3, "objectosphere") for s in (32, 24)
     )
     batch = Batch(to_images(pixels), torch.arange(12) % 3, torch.ones(12))
     network = join_networks(kind, root, part, Crops(32, 24, True), lambda _: iter([batch]))
-    outputs = Engine(export(network, "objectosphere", rule, pixels.numpy()), rule, "cpu").run(
+    outputs = Engine(export(network, "objectosphere", rule, pixels.numpy()).graph, rule, "cpu").run(
         pixels.numpy()
     )
     with torch.no_grad():

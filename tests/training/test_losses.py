@@ -4,6 +4,7 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from pytorch_ood import loss as reference
 
 from agnosia.images import InputRule
 from agnosia_training.losses import BACKGROUND, Loss, entropic, objectosphere
@@ -91,3 +92,17 @@ def test_the_magnitude_term_reaches_the_backbone_and_the_logits_have_no_bias():
     ).sum().backward()
     assert network.backbone[0].weight.grad.abs().sum() > 0
     assert network.head.logits.bias is None
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_the_losses_agree_with_pytorch_ood(seed):
+    torch.manual_seed(seed)
+    logits, features = torch.randn(40, 5) * 4, torch.randn(40, 8) * 3
+    labels = torch.randint(BACKGROUND, 4, (40,))
+    theirs = {
+        "entropic": reference.EntropicOpenSetLoss("none")(logits, labels),
+        "objectosphere": reference.ObjectosphereLoss(0.1, 9, "none")(logits, features, labels),
+        "background": reference.BackgroundClassLoss(4, "none")(logits, labels.clone()),
+    }
+    for method, expected in theirs.items():
+        torch.testing.assert_close(Loss(method, 9, 0.1)(logits, features, labels), expected)

@@ -49,7 +49,10 @@ def album(root, counts):
 def fit(root, **options):
     out = root.with_name("model")
     outcome = train(
-        Options(**{"known": root, "out": out, "backbone": BACKBONE, "size": 96} | options),
+        Options(
+            **{"known": root, "out": out, "backbone": BACKBONE, "size": 96, "precision": "fp32"}
+            | options
+        ),
         Reporter(),
     )
     return Classifier.load(out), "\n".join(outcome.summary)

@@ -39,6 +39,7 @@ def test_each_method_learns_its_classes_and_rejects_others(sets, tmp_path, metho
         "method": method,
         "epochs": 12,
         "device": device,
+        "precision": "fp32",
     }
     outcome = train(Options(known=sets / "known.npz", out=tmp_path / "m", **options), Reporter())
     model = Classifier.load(tmp_path / "m", device)
@@ -59,15 +60,24 @@ def test_an_interrupted_run_harms_no_bundle_and_resumes_to_the_same_model(
 ):
     monkeypatch.setenv("AGNOSIA_CACHE", str(tmp_path / "cache"))
     old = shutil.copytree(digits_path(), tmp_path / "resumed")
-    arguments = ["train", sets / "known.npz", "--epochs", "12", "--device", "cpu", "--out"]
+    arguments = [
+        "train",
+        sets / "known.npz",
+        "--epochs",
+        "12",
+        "--device",
+        "cpu",
+        "--precision=fp32",
+        "--out",
+    ]
     with subprocess.Popen([*AGNOSIA, *arguments, old]) as process:
         wait_for(lambda: list(tmp_path.glob("cache/checkpoints/*.pt")))
         process.send_signal(signal.SIGKILL)
-    assert Bundle.load(old).graph == Bundle.load(digits_path()).graph
+    assert Bundle.load(old).graphs["fp32"] == Bundle.load(digits_path()).graphs["fp32"]
 
     assert "Resuming after epoch" in run(*arguments, old).stderr
     assert "Resuming" not in run(*arguments, tmp_path / "whole").stderr
-    assert Bundle.load(old).graph == Bundle.load(tmp_path / "whole").graph
+    assert Bundle.load(old).graphs["fp32"] == Bundle.load(tmp_path / "whole").graphs["fp32"]
 
 
 def test_glyph_training_from_folders_reads_the_other_polarity(tmp_path):
@@ -87,7 +97,9 @@ def test_an_unsupported_target_is_refused_before_training(sets, tmp_path):
     assert not (tmp_path / "m").exists()
 
 
-@pytest.mark.parametrize(("backbone", "ensemble"), [("nin", None), ("small", "latent")])
+@pytest.mark.parametrize(
+    ("backbone", "ensemble"), [("nin", None), ("resnet18-1024", None), ("small", "latent")]
+)
 def test_other_networks_learn_from_scratch_too(sets, tmp_path, backbone, ensemble):
     options = {"backbone": backbone, "ensemble": ensemble, "epochs": 6}
     train(Options(known=sets / "known.npz", out=tmp_path / "m", **options), Reporter())

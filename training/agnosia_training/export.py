@@ -6,7 +6,7 @@ trained and calibrated come from the very nodes that will be served.
 
 import logging
 import warnings
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import onnx
@@ -22,6 +22,12 @@ from agnosia.images import InputRule, Pixels
 from agnosia_training.networks.open_set import Activations, OpenSetNetwork, to_images
 
 CHECKED_BATCH_SIZES = (1, 2, 7)
+BACKBONE = "backbone."  # Begins the name of each of its nodes.
+
+
+class Exported(NamedTuple):
+    graph: bytes
+    head: onnx.ModelProto
 
 
 def score_rule(method: Method) -> ScoreRule:
@@ -58,7 +64,7 @@ class Scorer(nn.Module):
 def scores(activations: Activations, method: Method) -> tuple[Tensor, Tensor, Tensor]:
     """Return the probabilities, ‖F‖ and the score."""
     probabilities = activations.logits.softmax(1)
-    if method == "background":
+    if method in ("background", "openmax"):  # Their last logit stands for "unknown".
         probabilities = probabilities[:, :-1]
     magnitude = torch.linalg.vector_norm(activations.features, dim=1)
     score = probabilities.amax(1)
@@ -68,7 +74,9 @@ def scores(activations: Activations, method: Method) -> tuple[Tensor, Tensor, Te
 
 def export_backbone(backbone: nn.Module, rule: InputRule) -> bytes:
     pixels = torch.zeros(2, *rule.shape, dtype=torch.uint8)
-    graph: bytes = _to_onnx(Embedder(backbone), pixels, "pixels", ["pooled"]).SerializeToString()
+    model = _to_onnx(Embedder(backbone), pixels, "pixels", ["pooled"])
+    model = compose.add_prefix(model, BACKBONE, rename_inputs=False, rename_outputs=False)
+    graph: bytes = model.SerializeToString()
     return graph
 
 
@@ -78,7 +86,7 @@ def export(
     rule: InputRule,
     pixels: Pixels,
     backbone_graph: bytes | None = None,
-) -> bytes:
+) -> Exported:
     """Return the graph, or fail if it differs from torch on `pixels`."""
     network = network.cpu().eval()
     scorer = Scorer(network.head, method)
@@ -87,12 +95,18 @@ def export(
         pooled = Embedder(network.backbone)(torch.from_numpy(pixels))
         expected = dict(zip(Outputs._fields, map(Tensor.numpy, scorer(pooled)), strict=False))
 
-    first = onnx.load_from_string(backbone_graph or export_backbone(network.backbone, rule))
-    first = compose.add_prefix(first, "backbone.", rename_inputs=False, rename_outputs=False)
-    second = _to_onnx(scorer, pooled, "head_input", [*expected])
-    joined = compose.merge_models(first, second, [("pooled", "head_input")], outputs=[*expected])
-    graph: bytes = joined.SerializeToString()
+    backbone = backbone_graph or export_backbone(network.backbone, rule)
+    head = _to_onnx(scorer, pooled, "head_input", [*expected])
+    graph = join(backbone, head)
     _compare(Engine(graph, rule, "cpu"), pixels, expected)
+    return Exported(graph, head)
+
+
+def join(backbone: bytes, head: onnx.ModelProto) -> bytes:
+    first = onnx.load_from_string(backbone)
+    outputs = [output.name for output in head.graph.output]
+    joined = compose.merge_models(first, head, [("pooled", "head_input")], outputs=outputs)
+    graph: bytes = joined.SerializeToString()
     return graph
 
 

@@ -9,6 +9,7 @@ from pydantic import BaseModel, ConfigDict
 from agnosia.bundle import Ensemble, Method
 from agnosia.calibration import Rate
 from agnosia.engine import Device
+from agnosia.precision import PrecisionChoice
 
 
 class Options(BaseModel):
@@ -20,6 +21,7 @@ class Options(BaseModel):
     backbone: str | None = None
     method: Method = "objectosphere"
     ensemble: Ensemble | None = None
+    made_background: bool = True
     flip: bool = False
     max_false_reject: Rate | None = None
     fine_tune: bool = False
@@ -30,6 +32,12 @@ class Options(BaseModel):
     report: Path | None = None
     seed: int = 0
     device: Device = "auto"
+    precision: PrecisionChoice = "auto"
+
+    @property
+    def loss(self) -> Method:
+        """The method whose loss trains the network."""
+        return "softmax" if self.method in ("openmax", "mlp-ensemble") else self.method
 
 
 def cache_folder() -> Path:

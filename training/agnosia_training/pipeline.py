@@ -4,7 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from agnosia.bundle import Bundle, Graph, Graphs, Manifest, check_destination
+from agnosia.arrays import short_digests
+from agnosia.bundle import Bundle, Graph, Manifest, check_destination
 from agnosia.calibration import (
     DEFAULT_FALSE_REJECT,
     SampleScores,
@@ -14,14 +15,16 @@ from agnosia.calibration import (
 )
 from agnosia.errors import DataError
 from agnosia.evaluation import Trial
+from agnosia.precision import Precision
 from agnosia.progress import Reporter
 from agnosia.scoring import LeftOut
+from agnosia_training.agreement import candidates
 from agnosia_training.data.corpus import find_files
 from agnosia_training.data.groups import capture_times, distinct
 from agnosia_training.export import score_rule
 from agnosia_training.options import Options
 from agnosia_training.recipes.choice import run_recipe
-from agnosia_training.recipes.trained import Trained
+from agnosia_training.recipes.trained import Trained, Variant
 from agnosia_training.report import check_report_path, write_report
 from agnosia_training.summary import summarise
 
@@ -41,25 +44,40 @@ def train(options: Options, reporter: Reporter) -> Outcome:
     check_report_path(report)
     files = find_files(options, reporter)
     lone_class = len({sample.label for sample in files.known}) == 1
-    if lone_class and options.method in ("softmax", "entropic"):
-        raise DataError(f"With one class, {options.method} scores every image 1. Drop --method.")
+    if lone_class and options.loss in ("softmax", "entropic"):
+        raise DataError(f"With one class, {options.method} learns nothing. Drop --method.")
 
     trained = run_recipe(files, options, reporter)
-    bundle = _bundle(trained, options)
+    bundle, notes = _bundle(trained, options)
     bundle.save(options.out)
-    trial = Trial(bundle.manifest, trained.known, trained.unknown, LeftOut())
-    summary = summarise(trial)
+    trial = Trial(bundle.manifest, "fp32", trained.fp32.known, trained.fp32.unknown, LeftOut())
+    summary = summarise(trial) + notes
     write_report(trial, report, summary)
     return Outcome(trial, [*summary, f"Wrote the bundle {options.out} and the report {report}."])
 
 
-def _bundle(trained: Trained, options: Options) -> Bundle:
-    corpus, known = trained.corpus, trained.known
+def _bundle(trained: Trained, options: Options) -> tuple[Bundle, list[str]]:
+    corpus, known = trained.corpus, trained.fp32.known
     times = capture_times(known.samples)
     once = distinct(known.sketches, corpus.labels[trained.rows], times, trained.duplicate_distance)
-    samples = SampleScores(basis=trained.basis, known=known.score[once], unknown=known.score[:0])
-    supported = max(DEFAULT_FALSE_REJECT, best_supported_rate(len(samples.known)))
-    calibration = calibrate(samples, Target(max_false_reject=options.max_false_reject or supported))
+
+    def describe(variant: Variant) -> Graph:
+        scores = variant.known.score[once]
+        samples = SampleScores(basis=trained.basis, known=scores, unknown=scores[:0])
+        rate = options.max_false_reject or max(
+            DEFAULT_FALSE_REJECT, best_supported_rate(len(scores))
+        )
+        return Graph.describe(
+            variant.graph, calibrate(samples, Target(max_false_reject=rate)), samples
+        )
+
+    entries: dict[Precision, Graph] = {"fp32": describe(trained.fp32)}
+    graphs: dict[Precision, bytes] = {"fp32": trained.fp32.graph}
+    notes = []
+    for candidate in candidates(trained, describe, options):
+        notes.append(candidate.note)
+        if candidate.kept:
+            entries[candidate.precision], graphs[candidate.precision] = candidate.kept
     manifest = Manifest(
         name=options.out.resolve().name.encode(errors="replace").decode(),
         classes=corpus.classes,
@@ -70,7 +88,7 @@ def _bundle(trained: Trained, options: Options) -> Bundle:
         ensemble=options.ensemble,
         background_classes=corpus.background_classes,
         duplicate_distance=trained.duplicate_distance,
-        graphs=Graphs(fp32=Graph.describe(trained.graph, calibration, samples)),
-        seen=np.sort(corpus.digests[trained.seen]),
+        graphs=entries,
+        seen=np.sort(short_digests(corpus.digests[trained.seen])),
     )
-    return Bundle(manifest, trained.graph)
+    return Bundle(manifest, graphs), notes

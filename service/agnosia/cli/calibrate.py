@@ -3,9 +3,14 @@ from typing import Annotated
 
 from typer import Option
 
-from agnosia import calibration
 from agnosia.bundle import Bundle, check_destination
-from agnosia.calibration import DEFAULT_CONFIDENCE, DEFAULT_FALSE_REJECT, Target, percent
+from agnosia.calibration import (
+    DEFAULT_CONFIDENCE,
+    DEFAULT_FALSE_REJECT,
+    Target,
+    calibrate_each,
+    percent,
+)
 from agnosia.classifier import Classifier
 from agnosia.cli.shared import BundleArgument, DeviceOption, FalseRejectOption, show
 from agnosia.datasets import Sample, read_classes, read_images
@@ -38,26 +43,29 @@ def calibrate(
     loaded = Bundle.load(bundle)
     if not dry_run:
         check_destination(bundle)
-    graph, reporter = loaded.manifest.graphs.fp32, Reporter()
-    scores = graph.samples
+    classifier, reporter = Classifier(loaded, device), Reporter()
+    samples = {key: graph.samples for key, graph in loaded.manifest.current_graphs.items()}
     if known or unknown:
         knowns = [
             s for path in known or () for s in _known(path, loaded.manifest.classes, reporter)
         ]
         unknowns = [sample for path in unknown or () for sample in read_images(path)]
         with reporter.task("Scoring", len(knowns) + len(unknowns)) as advance:
-            classifier = Classifier(loaded, device)
-            scores, left_out = score_for_calibration(classifier, knowns, unknowns, advance)
+            samples, left_out = score_for_calibration(classifier, knowns, unknowns, advance)
         for note in left_out.notes():
             reporter.say(note)
 
-    result = calibration.calibrate(scores, target)
+    results = calibrate_each(samples, target)
+    for precision in loaded.graphs.keys() - results.keys():
+        reporter.say(
+            f"The {precision} graph has no scores for these samples, so fp32 serves in its place "
+            "until you calibrate with images on a machine that runs it."
+        )
     if not dry_run:
-        loaded.recalibrated(result, scores).save(bundle)
-    change = "would go" if dry_run else "went"
-    show(
-        f"The threshold {change} from {graph.calibration.threshold:.4g} to {result.threshold:.4g}."
-    )
+        loaded.recalibrated(results, samples).save(bundle)
+    result, scores = results[classifier.precision], samples[classifier.precision]
+    before, change = classifier.calibration.threshold, "would go" if dry_run else "went"
+    show(f"The threshold {change} from {before:.4g} to {result.threshold:.4g}.")
     show(f"Promise: {result.promise}")
     if result.false_reject_rate is not None:
         rate = percent(result.false_reject_rate)

@@ -8,7 +8,7 @@ from typer import Argument, BadParameter, Exit, Option
 
 from agnosia.classifier import Classifier
 from agnosia.cli.copies import folder_names, save_copy, save_drawing, without_copies
-from agnosia.cli.shared import BundleArgument, DeviceOption, JsonOption, show
+from agnosia.cli.shared import BundleArgument, DeviceOption, JsonOption, PrecisionOption, show
 from agnosia.datasets import read_images
 from agnosia.errors import DataError, ImageError
 from agnosia.progress import Reporter
@@ -27,6 +27,7 @@ def classify(
         Path | None, Option(help="Save each image with its deciding region drawn (latent bundles).")
     ] = None,
     device: DeviceOption = "auto",
+    precision: PrecisionOption = "auto",
 ) -> None:
     """Classify images. The exit status is 1 if any could not be read."""
     if as_json and as_csv:
@@ -34,7 +35,7 @@ def classify(
     samples = [sample for path in paths for sample in read_images(path)]
     for destination in filter(None, (copy_to, draw_to)):
         samples = without_copies(samples, paths, destination)
-    classifier = Classifier.load(bundle, device)
+    classifier = Classifier.load(bundle, device, precision)
     if draw_to and classifier.manifest.ensemble != "latent":
         raise DataError("--draw-to needs a bundle trained with --ensemble latent.")
     folders = folder_names(classifier.classes)

@@ -1,14 +1,24 @@
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, get_args
 
 from typer import Argument, BadParameter, Option
 
 from agnosia.calibration import percent
 from agnosia.classifier import Classifier
-from agnosia.cli.shared import BundleArgument, DeviceOption, JsonOption, show, training_extra
-from agnosia.evaluation import Evaluation, run_trial
+from agnosia.cli.shared import (
+    BundleArgument,
+    DeviceOption,
+    JsonOption,
+    PrecisionOption,
+    show,
+    training_extra,
+)
+from agnosia.evaluation import Evaluation, Separation, run_trial
 from agnosia.progress import Reporter
+from agnosia.scoring import ComparedRule
+
+_RULES: tuple[ComparedRule, ...] = get_args(ComparedRule)
 
 
 def evaluate(
@@ -19,21 +29,31 @@ def evaluate(
     ] = None,
     more_unknown: Annotated[list[Path] | None, Argument(hidden=True, metavar="")] = None,
     report: Annotated[Path | None, Option(help="Write an HTML report with plots.")] = None,
+    score: Annotated[
+        list[str] | None,
+        Option(help=f"Compare a score rule: {', '.join(_RULES)}. May be repeated."),
+    ] = None,
     as_json: JsonOption = False,
     device: DeviceOption = "auto",
+    precision: PrecisionOption = "auto",
 ) -> None:
     """Measure accuracy and open-set rates, beside what the threshold promised."""
     if more_unknown and not unknown:
         raise BadParameter(f"{more_unknown[0]} needs --unknown before it.")
+    rules = [rule for rule in _RULES if rule in (score or ())]
+    if strange := set(score or ()) - set(rules):
+        raise BadParameter(f"--score takes {', '.join(_RULES)}, not {strange.pop()!r}.")
+    if rules and not unknown:
+        raise BadParameter("--score needs --unknown.")
     if report:
         with training_extra():
             from agnosia_training.report import write_report
     reporter = Reporter()
     sets = [*(unknown or ()), *(more_unknown or ())]
-    trial = run_trial(Classifier.load(bundle, device), known, sets, reporter)
+    trial = run_trial(Classifier.load(bundle, device, precision), known, sets, reporter)
     for note in trial.left_out.notes():
         reporter.say(note)
-    evaluation = trial.evaluate()
+    evaluation = trial.evaluate(rules)
     if as_json:
         print(evaluation.model_dump_json())
     else:
@@ -48,7 +68,10 @@ def _in_words(result: Evaluation) -> Iterator[str]:
         return "" if rate is None else f" (promised: at most {percent(rate)})"
 
     calibration = result.calibration
-    yield f"Model {result.model} ({result.model_version}), threshold {calibration.threshold:.4g}"
+    yield (
+        f"Model {result.model} ({result.model_version}, {result.precision}), "
+        f"threshold {calibration.threshold:.4g}"
+    )
     yield f"\nKnown: {result.images:,} images"
     yield f"  accuracy, with no threshold   {result.accuracy:.2%}"
     yield f"  accepted and named correctly  {result.correct_and_accepted:.2%}"
@@ -62,7 +85,14 @@ def _in_words(result: Evaluation) -> Iterator[str]:
             f"  accepted                      {unknown.false_accept_rate:.2%}"
             f"{promised(calibration.max_false_accept)}"
         )
-        yield f"  AUROC                         {unknown.auroc:.4f}"
-        for fpr, ccr in unknown.ccr_at_fpr.items():
-            figure = "too few images" if ccr is None else f"{ccr:.4f}"
-            yield f"  {f'CCR at FPR {fpr}':<30}{figure}"
+        yield from _separation(unknown, "  ")
+        for rule, separation in unknown.by_score.items():
+            yield f"  scored by {rule}"
+            yield from _separation(separation, "    ")
+
+
+def _separation(result: Separation, indent: str) -> Iterator[str]:
+    yield f"{indent}AUROC".ljust(32) + f"{result.auroc:.4f}"
+    for fpr, ccr in result.ccr_at_fpr.items():
+        figure = "too few images" if ccr is None else f"{ccr:.4f}"
+        yield f"{indent}CCR at FPR {fpr}".ljust(32) + figure

@@ -4,6 +4,7 @@ from typing import Annotated, Any, Literal
 from typer import Argument, Option
 
 from agnosia.engine import Device
+from agnosia.precision import PrecisionChoice
 
 
 def serve(
@@ -11,7 +12,8 @@ def serve(
     host: Annotated[str | None, Option(show_default="127.0.0.1")] = None,
     port: Annotated[int | None, Option(show_default="8000")] = None,
     device: Annotated[Device | None, Option(show_default="auto")] = None,
-    workers: Annotated[int | None, Option(show_default="one a core, or one on a GPU")] = None,
+    precision: Annotated[PrecisionChoice | None, Option(show_default="auto")] = None,
+    workers: Annotated[int | None, Option(show_default="by the model and the cores")] = None,
     database: Annotated[
         str | None, Option(help="An SQLite file or a postgresql:// URL, for calibrations.")
     ] = None,

@@ -9,10 +9,14 @@ import typer
 
 from agnosia.engine import Device
 from agnosia.errors import AgnosiaError
+from agnosia.precision import PrecisionChoice
 from agnosia.progress import printable
 
 BundleArgument = Annotated[Path, typer.Argument(help="A bundle's folder.")]
 DeviceOption = Annotated[Device, typer.Option(help="`auto` takes CUDA where it works.")]
+PrecisionOption = Annotated[
+    PrecisionChoice, typer.Option(help="`auto` takes INT8 or fp16 where it is faster and agrees.")
+]
 FalseRejectOption = Annotated[
     float | None, typer.Option(help="The share of known images that may be rejected, such as 0.05.")
 ]

@@ -4,7 +4,13 @@ from typing import Annotated
 from typer import Argument, Option
 
 from agnosia.bundle import Ensemble, Method
-from agnosia.cli.shared import DeviceOption, FalseRejectOption, show, training_extra
+from agnosia.cli.shared import (
+    DeviceOption,
+    FalseRejectOption,
+    PrecisionOption,
+    show,
+    training_extra,
+)
 from agnosia.progress import Reporter
 
 
@@ -17,7 +23,8 @@ def train(
     backbone: Annotated[
         str | None,
         Option(
-            help="`small`, `nin`, a timm name, or local weights. By default it follows the data."
+            help="`small`, `nin`, `lenet++`, `resnet18-1024`, a timm name, or local weights. "
+            "By default it follows the data."
         ),
     ] = None,
     method: Method = "objectosphere",
@@ -27,6 +34,9 @@ def train(
             help="Add a network on regions of the image. `latent` reports the one that decided."
         ),
     ] = None,
+    made_background: Annotated[
+        bool, Option(help="Add noise, clutter and scribbles as background, from scratch.")
+    ] = True,
     flip: Annotated[
         bool, Option("--flip", help="A mirrored image keeps its class. For networks from scratch.")
     ] = False,
@@ -49,6 +59,7 @@ def train(
     report: Annotated[Path | None, Option(show_default="OUT-report.html")] = None,
     seed: Annotated[int, Option(min=0, max=2**31)] = 0,
     device: DeviceOption = "auto",
+    precision: PrecisionOption = "auto",
 ) -> None:
     """Train, export and calibrate a model. Run it again to resume after an interruption."""
     arguments = {**locals(), "background": background or []}

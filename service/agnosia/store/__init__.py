@@ -1,5 +1,5 @@
-"""The calibration history, in SQLite or PostgreSQL."""
+"""The calibration history and the review queue, in SQLite or PostgreSQL."""
 
-from agnosia.store.history import History, Revision, SampleSet
+from agnosia.store.history import History, Revision, SampleSet, StoredRevision
 
-__all__ = ["History", "Revision", "SampleSet"]
+__all__ = ["History", "Revision", "SampleSet", "StoredRevision"]

@@ -7,10 +7,12 @@ from typing import Any, Literal
 
 import sqlalchemy as sa
 from pydantic import BaseModel
+from pydantic_core import to_json, to_jsonable_python
 
 from agnosia.bundle import Manifest
-from agnosia.calibration import Calibration, SampleScores
+from agnosia.calibration import Calibration, Calibrations, SampleScores, ScoresByGraph
 from agnosia.errors import ConflictError, NotFoundError
+from agnosia.precision import Precision
 from agnosia.scoring import LeftOut
 from agnosia.store.database import transaction
 from agnosia.store.tables import activations, revisions, sample_sets
@@ -18,13 +20,30 @@ from agnosia.store.tables import activations, revisions, sample_sets
 _ABANDONED_SECONDS = 60  # A running job writes its progress far more often than this.
 
 
-class Revision(Calibration):
+class _Entry(BaseModel):
     id: int
     active: bool
     model_version: str
     created_at: datetime
     source: Literal["bundle", "admin"]
     sample_set: int
+
+
+class Revision(_Entry, Calibration):
+    """A revision, with the threshold of the graph that this server runs it on."""
+
+    precision: Precision
+
+
+class StoredRevision(_Entry):
+    """A revision, with a threshold for fp32 and for each other graph that scored its samples."""
+
+    calibrations: Calibrations
+
+    def at(self, precision: Precision) -> Revision:
+        precision = precision if precision in self.calibrations else "fp32"
+        entry = self.model_dump(exclude={"calibrations"})
+        return Revision(**entry, **dict(self.calibrations[precision]), precision=precision)
 
 
 class SampleSet(BaseModel):
@@ -40,8 +59,9 @@ class SampleSet(BaseModel):
     left_out: LeftOut = LeftOut()
     error: str | None = None
 
-    def finished(self, scores: SampleScores, left_out: LeftOut) -> "SampleSet":
-        counts = {"known_samples": len(scores.known), "unknown_samples": len(scores.unknown)}
+    def finished(self, scores: ScoresByGraph, left_out: LeftOut) -> "SampleSet":
+        known, unknown = scores["fp32"].known, scores["fp32"].unknown
+        counts = {"known_samples": len(known), "unknown_samples": len(unknown)}
         outcome = {"status": "done", "scored": self.total, "left_out": left_out}
         return self.model_copy(update=counts | outcome)
 
@@ -58,14 +78,15 @@ class History:
 
     def register(self, manifest: Manifest) -> None:
         """Add and activate a bundle's own calibration, the first time that it is seen."""
-        graph = manifest.graphs.fp32
+        scores = {key: graph.samples for key, graph in manifest.current_graphs.items()}
         with transaction(self._engine, write=True) as connection:
             if not _is_registered(connection, manifest):
-                count = len(graph.samples.known) + len(graph.samples.unknown)
+                count = len(scores["fp32"].known) + len(scores["fp32"].unknown)
                 samples = SampleSet(model_version=manifest.model_version, total=count)
-                samples = samples.finished(graph.samples, LeftOut())
-                samples = _write_samples(connection, samples, graph.samples)
-                _add_revision(connection, graph.calibration, samples, _bundle_key(manifest))
+                samples = _write_samples(connection, samples.finished(scores, LeftOut()), scores)
+                _add_revision(
+                    connection, _own_calibrations(manifest), samples, _bundle_key(manifest)
+                )
 
     def would_use_default(self, manifest: Manifest) -> bool:
         """Tell whether serving this bundle would put its own threshold in force."""
@@ -74,7 +95,7 @@ class History:
                 return True
         return self.active(manifest.model_version).source == "bundle"
 
-    def active(self, model_version: str) -> Revision:
+    def active(self, model_version: str) -> StoredRevision:
         with transaction(self._engine) as connection:
             query = revisions.select().where(revisions.c.id == _active_id(model_version))
             row = connection.execute(query).first()
@@ -82,7 +103,7 @@ class History:
             raise ConflictError("The database has lost this model's history. Reload the model.")
         return _revision(row, active=True)
 
-    def revisions(self, model_version: str) -> list[Revision]:
+    def revisions(self, model_version: str) -> list[StoredRevision]:
         """List a model's revisions, newest first."""
         query = (
             sa.select(revisions, (revisions.c.id == _active_id(model_version)).label("active"))
@@ -92,20 +113,22 @@ class History:
         with transaction(self._engine) as connection:
             return [_revision(row, active=row.active) for row in connection.execute(query)]
 
-    def add(self, calibration: Calibration, samples: SampleSet, scores: SampleScores) -> Revision:
+    def add(
+        self, calibrations: Calibrations, samples: SampleSet, scores: ScoresByGraph
+    ) -> StoredRevision:
         """Add and activate a revision. A sample set without an id is stored with it."""
         with transaction(self._engine, write=True) as connection:
             if not samples.id:
                 samples = _write_samples(connection, samples, scores)
-            return _add_revision(connection, calibration, samples, None)
+            return _add_revision(connection, calibrations, samples, None)
 
-    def activate(self, revision: int, model_version: str) -> Revision:
+    def activate(self, revision: int, model_version: str) -> StoredRevision:
         with transaction(self._engine, write=True) as connection:
             row = _find(connection, revisions.select(), revisions, revision, "revision")
             _check_model(f"Revision {revision}", row.model_version, model_version)
             return _activate(connection, row)
 
-    def write_samples(self, samples: SampleSet, scores: SampleScores | None = None) -> SampleSet:
+    def write_samples(self, samples: SampleSet, scores: ScoresByGraph | None = None) -> SampleSet:
         """Store a new sample set, or update the one with its id."""
         with transaction(self._engine, write=True) as connection:
             return _write_samples(connection, samples, scores)
@@ -119,18 +142,23 @@ class History:
             return samples.failed("The worker stopped while scoring. Upload the samples again.")
         return samples
 
-    def scores(self, sample_set: int, model_version: str) -> tuple[SampleSet, SampleScores]:
+    def scores(self, sample_set: int, model_version: str) -> tuple[SampleSet, ScoresByGraph]:
         samples = self.samples(sample_set)
         _check_model(f"Sample set {sample_set}", samples.model_version, model_version)
         if samples.status != "done":
             raise ConflictError(f"Sample set {sample_set} has the status {samples.status!r}.")
         query = sa.select(sample_sets.c.scores).where(sample_sets.c.id == sample_set)
         with transaction(self._engine) as connection:
-            return samples, SampleScores(**connection.execute(query).scalar_one())
+            stored = connection.execute(query).scalar_one()
+        return samples, {key: SampleScores(**scores) for key, scores in stored.items()}
+
+
+def _own_calibrations(manifest: Manifest) -> Calibrations:
+    return {key: graph.calibration for key, graph in manifest.current_graphs.items()}
 
 
 def _bundle_key(manifest: Manifest) -> str:
-    return hashlib.sha256(manifest.graphs.fp32.calibration.model_dump_json().encode()).hexdigest()
+    return hashlib.sha256(to_json(_own_calibrations(manifest))).hexdigest()
 
 
 def _is_registered(connection: sa.Connection, manifest: Manifest) -> bool:
@@ -158,45 +186,48 @@ def _check_model(what: str, its_version: str, served: str) -> None:
 
 
 def _write_samples(
-    connection: sa.Connection, samples: SampleSet, scores: SampleScores | None
+    connection: sa.Connection, samples: SampleSet, scores: ScoresByGraph | None
 ) -> SampleSet:
     write = sample_sets.update().filter_by(id=samples.id) if samples.id else sample_sets.insert()
     values = write.values(
         model_version=samples.model_version,
         updated_at=time.time(),
         state=samples.model_dump(exclude={"id"}),
-        scores=scores and scores.model_dump(),
+        scores=to_jsonable_python(scores),
     )
     return samples.model_copy(update={"id": connection.scalar(values.returning(sample_sets.c.id))})
 
 
 def _add_revision(
-    connection: sa.Connection, calibration: Calibration, samples: SampleSet, bundle_key: str | None
-) -> Revision:
+    connection: sa.Connection,
+    calibrations: Calibrations,
+    samples: SampleSet,
+    bundle_key: str | None,
+) -> StoredRevision:
     insert = revisions.insert().values(
         model_version=samples.model_version,
         created_at=time.time(),
         bundle_key=bundle_key,
         sample_set=samples.id,
-        calibration=calibration.model_dump(),
+        calibrations=to_jsonable_python(calibrations),
     )
     return _activate(connection, connection.execute(insert.returning(revisions)).one())
 
 
-def _activate(connection: sa.Connection, row: Any) -> Revision:
+def _activate(connection: sa.Connection, row: Any) -> StoredRevision:
     connection.execute(
         activations.insert().values(model_version=row.model_version, revision=row.id)
     )
     return _revision(row, active=True)
 
 
-def _revision(row: Any, *, active: bool) -> Revision:
-    return Revision(
+def _revision(row: Any, *, active: bool) -> StoredRevision:
+    return StoredRevision(
         id=row.id,
         active=active,
         model_version=row.model_version,
         created_at=datetime.fromtimestamp(row.created_at, UTC),
         source="bundle" if row.bundle_key else "admin",
         sample_set=row.sample_set,
-        **row.calibration,
+        calibrations=row.calibrations,
     )

@@ -32,7 +32,7 @@ revisions = Table(
     Column("created_at", Double, nullable=False),
     Column("bundle_key", String),  # Identifies a bundle's own calibration; null for an admin's.
     Column("sample_set", ForeignKey("sample_sets.id"), nullable=False),
-    Column("calibration", JSON, nullable=False),
+    Column("calibrations", JSON, nullable=False),  # By precision, as the scores are.
     UniqueConstraint("model_version", "bundle_key"),
 )
 

@@ -7,9 +7,17 @@ from fastapi.concurrency import run_in_threadpool
 from fastapi.exceptions import RequestValidationError
 from pydantic import Field, ValidationError
 
-from agnosia.calibration import Calibration, ErrorRates, SampleScores, Target, calibrate, measure
+from agnosia.calibration import (
+    Calibration,
+    ErrorRates,
+    ScoresByGraph,
+    Target,
+    calibrate_each,
+    measure,
+)
 from agnosia.datasets import listing
 from agnosia.errors import CalibrationError, DataError
+from agnosia.precision import Precision
 from agnosia.scoring import LeftOut
 from agnosia.store import Revision, SampleSet
 from agnosia.web.forms import boundary_of
@@ -36,6 +44,7 @@ class Recalibration(Calibration):
     id: int | None = None
     active: bool = False
     model_version: str
+    precision: Precision
     created_at: datetime | None = None
     sample_set: int | None
     left_out: LeftOut
@@ -47,7 +56,7 @@ class Recalibration(Calibration):
 )
 async def create_sample_set(request: Request, response: Response) -> SampleSet:
     """Score `known` and `unknown` images or zips as a job. Only the scores are kept."""
-    if not (boundary := boundary_of(request)):
+    if not (boundary := boundary_of(request.scope)):
         raise DataError("Send multipart/form-data with 'known' and 'unknown' fields.")
     worker = worker_of(request)
     upload = Upload(worker)
@@ -80,7 +89,7 @@ async def create_calibration(request: Request, response: Response) -> Recalibrat
     """Create and activate a revision, from a stored sample set or from uploaded samples."""
     worker = worker_of(request)
     try:
-        if boundary := boundary_of(request):
+        if boundary := boundary_of(request.scope):
             upload = Upload(worker)
             try:
                 await upload.receive(request, boundary)
@@ -101,7 +110,8 @@ async def create_calibration(request: Request, response: Response) -> Recalibrat
 def list_calibrations(request: Request) -> list[Revision]:
     """List the served model's revisions, newest first."""
     deployment = worker_of(request).deployment
-    return deployment.history.revisions(deployment.served.revision.model_version)
+    served = deployment.served.revision
+    return [r.at(served.precision) for r in deployment.history.revisions(served.model_version)]
 
 
 @router.post("/admin/calibrations/{revision}/activate")
@@ -109,8 +119,7 @@ def activate_calibration(request: Request, revision: int) -> Revision:
     """Roll back or forward to a revision."""
     deployment = worker_of(request).deployment
     activated = deployment.history.activate(revision, deployment.served.revision.model_version)
-    deployment.adopt(activated)
-    return activated
+    return deployment.adopt(activated)
 
 
 @router.post("/admin/reload")
@@ -134,22 +143,24 @@ def _from_upload(worker: Worker, wish: FormRequest, upload: Upload) -> Recalibra
 
 
 def _recalibrate(
-    worker: Worker, wish: FormRequest, samples: SampleSet, scores: SampleScores
+    worker: Worker, wish: FormRequest, samples: SampleSet, scores: ScoresByGraph
 ) -> Recalibration:
     history = worker.deployment.history
     try:
-        calibration = calibrate(scores, wish)
+        calibrations = calibrate_each(scores, wish)
     except CalibrationError as error:
         raise CalibrationError(f"{error}{listing(samples.left_out.notes())}") from error
+    precision = worker.deployment.served.classifier.among(calibrations).precision
+    previous = history.active(samples.model_version).at(precision)
     outcome = Recalibration(
-        **dict(calibration),
+        **dict(calibrations[precision]),
+        precision=precision,
         model_version=samples.model_version,
         sample_set=samples.id or None,
         left_out=samples.left_out,
-        before=measure(scores, history.active(samples.model_version).threshold),
+        before=measure(scores[precision], previous.threshold),
     )
     if wish.dry_run:
         return outcome
-    revision = history.add(calibration, samples, scores)
-    worker.deployment.adopt(revision)
+    revision = worker.deployment.adopt(history.add(calibrations, samples, scores))
     return Recalibration(**dict(outcome) | revision.model_dump(exclude={"source"}))

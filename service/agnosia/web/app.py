@@ -2,6 +2,7 @@
 
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from functools import partial
 from importlib.metadata import version
 
 from fastapi import FastAPI, Request, Response
@@ -31,7 +32,8 @@ def create_app(worker: Worker) -> FastAPI:
         exception_handlers={HTTPException: _http_error, RequestValidationError: _invalid},
     )
     app.state.worker = worker
-    app.add_middleware(Gate, worker.settings, worker.monitor)
+    shortcuts = {"/classify": partial(classify.classify, worker)}
+    app.add_middleware(Gate, worker.settings, worker.monitor, shortcuts)
     for module in (classify, status, admin):
         app.include_router(module.router)
     return app

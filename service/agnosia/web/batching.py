@@ -2,24 +2,32 @@
 
 Nothing waits for a batch to fill, so a lone request pays no delay. The queues need no bound of
 their own: admission limits the requests, and each request has only a few images here at a time.
+
+A tiny image for a light model costs less than a hand-over between threads. It stays on the event
+loop, and is batched with the others that the same turn of the loop has read.
 """
 
 import asyncio
 import threading
-import time
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import groupby
-from queue import SimpleQueue
+from queue import Empty, SimpleQueue
+from time import perf_counter
 
 from agnosia.errors import AgnosiaError, ImageError, TooLargeError, UnavailableError
-from agnosia.images import Decoded, decode
-from agnosia.verdict import Verdict
+from agnosia.images import Decoded, decode, stack
+from agnosia.verdict import Verdict, verdicts
 from agnosia.web.deployment import Served
 from agnosia.web.logs import log
 from agnosia.web.monitoring import Monitor
 
 Result = Verdict | AgnosiaError
+
+TINY_BYTES = 16 * 1024
+_TINY_PIXELS = 64 * 64
+_SIMPLE_FORMATS = (b"\x89PNG", b"\xff\xd8")  # Their headers bound the work of decoding.
 
 
 @dataclass(slots=True)
@@ -27,94 +35,126 @@ class _Job:
     content: bytes
     served: Served
     future: asyncio.Future[Result]
-    queued_at: float
 
     def release(self, _: object) -> None:
         self.content = b""
+
+
+_Batch = list[tuple[_Job, Decoded]]
 
 
 class Batcher:
     """Create it on the event loop that will call `submit`."""
 
     def __init__(
-        self, decoders: int, monitor: Monitor, on_engine_fault: Callable[[], None]
+        self, decoders: int, runners: int, monitor: Monitor, on_engine_fault: Callable[[], None]
     ) -> None:
         self._loop = asyncio.get_running_loop()
         self._monitor = monitor
         self._on_engine_fault = on_engine_fault
-        self._encoded: SimpleQueue[_Job | None] = SimpleQueue()
+        self._tiny: _Batch = []
+        self._encoded: SimpleQueue[tuple[_Job, float] | None] = SimpleQueue()
         self._decoded: SimpleQueue[tuple[_Job, Decoded] | None] = SimpleQueue()
         self._decoders = [_started(self._decode) for _ in range(decoders)]
-        self._engine = _started(self._infer)
+        self._runners = [_started(self._infer) for _ in range(runners)]
 
-    def submit(self, content: bytes, served: Served) -> asyncio.Future[Result]:
-        """Queue an image. Cancelling the future drops whatever work has not begun."""
-        job = _Job(content, served, self._loop.create_future(), time.perf_counter())
+    @property
+    def runners(self) -> int:
+        return len(self._runners)
+
+    def submit(self, content: bytes, served: Served) -> tuple[asyncio.Future[Result], bool]:
+        """Queue an image, and tell if its result comes at once.
+
+        Cancelling the future drops whatever work has not begun.
+        """
+        job, began = _Job(content, served, self._loop.create_future()), perf_counter()
+        if served.light and len(content) <= TINY_BYTES and content.startswith(_SIMPLE_FORMATS):
+            try:
+                image = decode(content, served.classifier.manifest.input, _TINY_PIXELS)
+            except Exception:
+                pass  # The threads decode a larger image, and report a bad one.
+            else:
+                if not self._tiny:
+                    self._loop.call_soon(self._infer_tiny)
+                self._tiny.append((job, image))
+                self._monitor.observed["decode"].append(perf_counter() - began)
+                return job.future, True
         job.future.add_done_callback(job.release)
-        self._encoded.put(job)
-        return job.future
+        self._encoded.put((job, began))
+        return job.future, False
 
     def close(self) -> None:
-        for _ in self._decoders:
-            self._encoded.put(None)
-        for thread in self._decoders:
-            thread.join()
-        self._decoded.put(None)
-        self._engine.join()
+        for threads, queue in ((self._decoders, self._encoded), (self._runners, self._decoded)):
+            for _ in threads:
+                queue.put(None)
+            for thread in threads:
+                thread.join()
 
     def _decode(self) -> None:
-        waiting, decoding = map(self._monitor.stages.labels, ("queue", "decode"))
-        while job := self._encoded.get():
+        while item := self._encoded.get():
+            (job, queued_at), began = item, perf_counter()
             if job.future.done():
                 continue
-            began = time.perf_counter()
-            waiting.observe(began - job.queued_at)
+            self._monitor.observed["queue"].append(began - queued_at)
             try:
                 self._decoded.put((job, decode(job.content, job.served.classifier.manifest.input)))
             except ImageError as error:
-                self._deliver([job], [error.detached()])
+                self._deliver([(job, error.detached())])
             except MemoryError:
-                self._deliver([job], [TooLargeError("The image does not fit in memory.")])
+                self._deliver([(job, TooLargeError("The image does not fit in memory."))])
             except Exception:
                 log.exception("The decoder failed.")
-                self._deliver([job], [ImageError("The image cannot be decoded.")])
-            decoding.observe(time.perf_counter() - began)
+                self._deliver([(job, ImageError("The image cannot be decoded."))])
+            self._monitor.observed["decode"].append(perf_counter() - began)
 
     def _infer(self) -> None:
         while first := self._decoded.get():
             batch = [first]
-            most = first[0].served.classifier.engine.max_batch
-            while len(batch) < most and not self._decoded.empty():
-                if (item := self._decoded.get()) is None:
-                    self._decoded.put(None)
-                    break
-                batch.append(item)
-            wanted = (item for item in batch if not item[0].future.done())
-            for _, group in groupby(wanted, lambda item: id(item[0].served)):
-                jobs, images = zip(*group, strict=True)
-                self._deliver(list(jobs), self._judge(jobs[0].served, list(images)))
+            share = 1 + self._decoded.qsize() // self.runners  # The other runners get theirs.
+            with suppress(Empty):
+                for _ in range(min(share, first[0].served.classifier.engine.max_batch) - 1):
+                    if (item := self._decoded.get_nowait()) is None:
+                        self._decoded.put(None)
+                        break
+                    batch.append(item)
+            self._deliver(self._judge(batch))
 
-    def _judge(self, served: Served, images: list[Decoded]) -> list[Result]:
-        began = time.perf_counter()
+    def _infer_tiny(self) -> None:
+        batch, self._tiny = self._tiny, []
+        _resolve(self._judge(batch))
+
+    def _judge(self, batch: _Batch) -> list[tuple[_Job, Result]]:
+        results: list[tuple[_Job, Result]] = []
+        wanted = [item for item in batch if not item[0].future.done()]
+        for _, group in groupby(wanted, lambda item: id(item[0].served)):
+            jobs, images = zip(*group, strict=True)
+            results += zip(jobs, self._run([*jobs], [*images]), strict=True)
+        return results
+
+    def _run(self, jobs: list[_Job], images: list[Decoded]) -> list[Result]:
+        began, classifier, revision = (
+            perf_counter(),
+            jobs[0].served.classifier,
+            jobs[0].served.revision,
+        )
         try:
-            judged = served.classifier.judge(images, served.revision.threshold, served.revision.id)
+            outputs = classifier.engine.run(stack(images, classifier.manifest.input))
+            judged = verdicts(outputs, images, classifier.manifest, revision.threshold, revision.id)
         except Exception:
             log.exception("The engine failed.")
             self._on_engine_fault()
             return [UnavailableError("The inference engine failed. Try again.") for _ in images]
-        self._monitor.stages.labels("inference").observe(time.perf_counter() - began)
-        self._monitor.batch_size.observe(len(images))
-        for verdict in judged:
-            self._monitor.count(verdict)
+        self._monitor.count(judged, perf_counter() - began)
         return [*judged]
 
-    def _deliver(self, jobs: list[_Job], results: list[Result]) -> None:
-        def resolve() -> None:
-            for job, result in zip(jobs, results, strict=True):
-                if not job.future.done():
-                    job.future.set_result(result)
+    def _deliver(self, results: list[tuple[_Job, Result]]) -> None:
+        self._loop.call_soon_threadsafe(_resolve, results)
 
-        self._loop.call_soon_threadsafe(resolve)
+
+def _resolve(results: list[tuple[_Job, Result]]) -> None:
+    for job, result in results:
+        if not job.future.done():
+            job.future.set_result(result)
 
 
 def _started(work: Callable[[], None]) -> threading.Thread:

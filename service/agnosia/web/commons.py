@@ -11,7 +11,8 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from agnosia.bundle import MANIFEST, Bundle
-from agnosia.store import Revision
+from agnosia.files import write_whole
+from agnosia.store import StoredRevision
 
 
 class Commons:
@@ -22,10 +23,11 @@ class Commons:
         self._bundle = path / "bundle"
         self.metrics.mkdir(exist_ok=True)
 
-    def publish(self, bundle: Bundle, revision: Revision) -> None:
+    def publish(self, bundle: Bundle, revision: StoredRevision) -> tuple[int, int]:
         self.remember(revision)
         with self._lock():
             bundle.save(self._bundle)
+            return self.stamp()
 
     def stamp(self) -> tuple[int, int]:
         """Return a value that changes whenever a bundle is published."""
@@ -36,13 +38,15 @@ class Commons:
         with self._lock():
             return Bundle.load(self._bundle), self.stamp()
 
-    def remember(self, revision: Revision) -> None:
-        with self._lock():
-            (self.path / "revision").write_text(revision.model_dump_json())
-            (self.path / "revision").replace(self.path / f"{revision.model_version}.json")
+    def remember(self, revision: StoredRevision) -> None:
+        write_whole(
+            self.path / f"{revision.model_version}.json", revision.model_dump_json().encode()
+        )
 
-    def recall(self, model_version: str) -> Revision:
-        return Revision.model_validate_json((self.path / f"{model_version}.json").read_bytes())
+    def recall(self, model_version: str) -> StoredRevision:
+        return StoredRevision.model_validate_json(
+            (self.path / f"{model_version}.json").read_bytes()
+        )
 
     def join(self) -> Path:
         """Clear up after dead workers, and return a private folder for this one's uploads."""
@@ -53,8 +57,6 @@ class Commons:
                 except Timeout:
                     continue
                 shutil.rmtree(folder)
-                for gauge in self.metrics.glob(f"gauge_live*_{folder.name.split('-')[1]}.db"):
-                    gauge.unlink()
             own = self.path / f"worker-{os.getpid()}"
             own.mkdir()
             self._alive = FileLock(own / "alive", thread_local=False)

@@ -1,14 +1,16 @@
 """The model and revision that a worker serves, kept in step with the other workers."""
 
 import threading
-from dataclasses import dataclass, replace
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
+from typing import Self
 
 from agnosia.bundle import Bundle
 from agnosia.classifier import Classifier
-from agnosia.engine import Device
 from agnosia.errors import AgnosiaError, ConflictError
-from agnosia.store import History, Revision
+from agnosia.store import History, Revision, StoredRevision
 from agnosia.web.commons import Commons
 from agnosia.web.logs import log
 
@@ -20,25 +22,40 @@ class Served:
     """Replaced as a whole, so a verdict never mixes one model with another's threshold."""
 
     classifier: Classifier
-    revision: Revision
+    stored: StoredRevision
+
+    @classmethod
+    def of(cls, classifier: Classifier, stored: StoredRevision) -> Self:
+        """Take the best graph that the revision has a threshold for."""
+        return cls(classifier.among(stored.calibrations), stored)
+
+    @cached_property
+    def revision(self) -> Revision:
+        return self.stored.at(self.classifier.precision)
+
+    @cached_property
+    def light(self) -> bool:
+        return self.classifier.bundle.light and self.classifier.device == "cpu"
 
 
 class Deployment:
     def __init__(
-        self, source: Path, commons: Commons, history: History, device: Device, threads: int
+        self,
+        source: Path,
+        commons: Commons,
+        history: History,
+        start: Callable[[Bundle], Classifier],
     ) -> None:
         self.history = history
         self.engine_works = True
         self._source = source
         self._commons = commons
-        self._device: Device = device
-        self._threads = threads
+        self._start = start
         self._swapping = threading.Lock()
         self._loading = threading.Lock()
         self._troubled: set[str] = set()
         bundle, self._stamp = commons.bundle()
-        classifier = Classifier(bundle, device, threads)
-        self.served = Served(classifier, commons.recall(bundle.manifest.model_version))
+        self.served = Served.of(start(bundle), commons.recall(bundle.manifest.model_version))
         self._announce()
         self.follow_history()
 
@@ -46,20 +63,21 @@ class Deployment:
         """Take up the active revision. While the database is down, the last one stays."""
         asked = self.served
         try:
-            revision = self.history.active(asked.revision.model_version)
+            revision = self.history.active(asked.stored.model_version)
         except AgnosiaError as error:
             self._report("database", str(error))
             return
         self._report("database", None)
         with self._swapping:
-            if self.served is asked and revision != asked.revision:
-                self._swap(replace(asked, revision=revision))
+            if self.served is asked and revision != asked.stored:
+                self._swap(revision)
 
-    def adopt(self, revision: Revision) -> None:
+    def adopt(self, revision: StoredRevision) -> Revision:
         """Serve a revision that this worker has just activated."""
         with self._swapping:
-            if revision.model_version == self.served.revision.model_version:
-                self._swap(replace(self.served, revision=revision))
+            if revision.model_version == self.served.stored.model_version:
+                self._swap(revision)
+            return revision.at(self.served.classifier.precision)
 
     def follow_bundle(self) -> None:
         """Load what another worker published, or load again if the engine broke."""
@@ -78,7 +96,7 @@ class Deployment:
         with self._loading:
             bundle = Bundle.load(self._source)
             manifest = bundle.manifest
-            current = self.history.active(self.served.revision.model_version)
+            current = self.history.active(self.served.stored.model_version)
             replaces = manifest.model_version != current.model_version and current.source == "admin"
             if replaces and not force and self.history.would_use_default(manifest):
                 raise ConflictError(
@@ -88,35 +106,42 @@ class Deployment:
             classifier = self._load(bundle)
             self.history.register(manifest)
             revision = self.history.active(manifest.model_version)
-            self._commons.publish(bundle, revision)
+            self._stamp = self._commons.publish(bundle, revision)
             self._install(classifier, revision)
 
     def _load(self, bundle: Bundle) -> Classifier:
         running = self.served.classifier
         same = running.manifest.model_version == bundle.manifest.model_version
         if same and self.engine_works:
-            return running.with_manifest(bundle.manifest)
-        return Classifier(bundle, self._device, self._threads)
+            return running.among(bundle.manifest.current_graphs, bundle)
+        return self._start(bundle)
 
-    def _install(self, classifier: Classifier, revision: Revision) -> None:
-        changed = classifier.engine is not self.served.classifier.engine
+    def _install(self, classifier: Classifier, revision: StoredRevision) -> None:
+        served = Served.of(classifier, revision)
         with self._swapping:
-            self.served = Served(classifier, revision)
+            self._replace(served)
         self.engine_works = True
-        if changed:
+
+    def _swap(self, revision: StoredRevision) -> None:
+        self._replace(Served.of(self.served.classifier, revision))
+        self._commons.remember(revision)
+        log.info("Revision %d is active.", revision.id)
+
+    def _replace(self, served: Served) -> None:
+        before, self.served = self.served, served
+        if served.classifier.engine is not before.classifier.engine:
             self._announce()
 
-    def _swap(self, served: Served) -> None:
-        self.served = served
-        self._commons.remember(served.revision)
-        log.info("Revision %d is active.", served.revision.id)
-
     def _announce(self) -> None:
-        manifest, engine = self.served.classifier.manifest, self.served.classifier.engine
+        classifier = self.served.classifier
+        manifest, engine = classifier.manifest, classifier.engine
         reason = f" CUDA is not used: {engine.why_not_cuda}" if engine.why_not_cuda else ""
-        log.info(
-            "Serving %s (%s) on %s.%s", manifest.name, manifest.model_version, engine.device, reason
-        )
+        where = f"in {classifier.precision} on {engine.device}.{reason}"
+        log.info("Serving %s (%s) %s", manifest.name, manifest.model_version, where)
+        for precision in classifier.distrusted:
+            log.warning(
+                "This machine computes the %s graph differently, so fp32 serves.", precision
+            )
 
     def _report(self, part: str, trouble: str | None) -> None:
         """Log a lasting fault once, and its end."""

@@ -7,20 +7,20 @@ neither suits 10,000 photos.
 from collections.abc import Callable
 from typing import IO
 
-from fastapi import Request
 from python_multipart import MultipartParser
 from python_multipart.exceptions import FormParserError
 from python_multipart.multipart import parse_options_header
+from starlette.types import Scope
 
 from agnosia.errors import DataError
 
 
-def boundary_of(request: Request) -> bytes | None:
+def boundary_of(scope: Scope) -> bytes | None:
     """Return the boundary if the request says that it is a multipart form."""
-    header = request.headers.get("content-type", "")
-    if not header.lower().startswith("multipart/form-data"):
-        return None
-    return parse_options_header(header)[1].get(b"boundary")
+    for name, value in scope["headers"]:
+        if name == b"content-type" and value.lower().startswith(b"multipart/form-data"):
+            return parse_options_header(value)[1].get(b"boundary")
+    return None
 
 
 class FormReader:

@@ -3,13 +3,12 @@
 This is plain ASGI, because FastAPI reads a declared body before its dependencies run.
 """
 
-import asyncio
 import hmac
-import logging
 import os
 import re
 import time
-from collections.abc import Mapping
+from collections.abc import Awaitable, Mapping
+from itertools import count
 
 from fastapi.responses import JSONResponse
 from pydantic import SecretStr
@@ -20,6 +19,7 @@ from agnosia.errors import AgnosiaError, BusyError, SlowClientError, TooLargeErr
 from agnosia.web import limits
 from agnosia.web.logs import log
 from agnosia.web.monitoring import Monitor
+from agnosia.web.patience import Patience
 from agnosia.web.settings import Settings
 
 _CLASSIFYING = {"/classify": limits.IMAGE_BYTES, "/classify/batch": limits.BATCH_BYTES}
@@ -38,32 +38,39 @@ def error_response(
 
 
 class Gate:
-    def __init__(self, app: ASGIApp, settings: Settings, monitor: Monitor) -> None:
+    """`shortcuts` are POST routes called directly, as FastAPI's routing costs more than a digit."""
+
+    def __init__(
+        self, app: ASGIApp, settings: Settings, monitor: Monitor, shortcuts: Mapping[str, ASGIApp]
+    ) -> None:
         self._app = app
         self._settings = settings
         self._monitor = monitor
-        self._duration = monitor.stages.labels("request")
-        self._requests = 0
+        self._shortcuts = shortcuts
+        self._patience = Patience()
+        self._ids = count(int.from_bytes(os.urandom(8)) | 1 << 63)
         self._bytes = 0
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
             return await self._app(scope, receive, send)
         began = time.perf_counter()
-        headers = dict(scope["headers"])
-        offered = headers.get(b"x-request-id", b"")
-        request_id = offered if _REQUEST_ID.fullmatch(offered) else os.urandom(8).hex().encode()
+        path, headers = scope["path"], dict(scope["headers"])
+        offered = headers.get(b"x-request-id")
+        request_id = (
+            offered if offered and _REQUEST_ID.fullmatch(offered) else b"%x" % next(self._ids)
+        )
         status = _CLIENT_LEFT
 
-        async def send_tagged(message: Message) -> None:
+        def send_tagged(message: Message) -> Awaitable[None]:
             nonlocal status
-            if message["type"] == "http.response.start":
+            if "status" in message:
                 status = message["status"]
                 message["headers"] = [*message["headers"], (b"x-request-id", request_id)]
-            await send(message)
+            return send(message)
 
         try:
-            if refusal := self._refusal(scope["path"], headers):
+            if refusal := self._refusal(path, headers):
                 await refusal(scope, receive, send_tagged)
             else:
                 await self._admit(scope, headers, receive, send_tagged)
@@ -75,7 +82,12 @@ class Gate:
         except Exception:
             log.exception("A request failed.", extra={"fields": {"request_id": request_id}})
             await error_response(500, "Internal error.")(scope, receive, send_tagged)
-        return self._record(scope, status, request_id, time.perf_counter() - began)
+        seconds = time.perf_counter() - began
+        if path in _CLASSIFYING:
+            self._monitor.observed["request"].append(seconds)
+        route = path if path in _CLASSIFYING else getattr(scope.get("route"), "path", "other")
+        entry = time.time(), request_id, scope["method"], route, status, seconds
+        return self._monitor.answered.append(entry)
 
     def _refusal(self, path: str, headers: dict[bytes, bytes]) -> JSONResponse | None:
         admin_token, api_key = self._settings.admin_token, self._settings.api_key
@@ -95,12 +107,13 @@ class Gate:
     async def _admit(
         self, scope: Scope, headers: dict[bytes, bytes], receive: Receive, send: Send
     ) -> None:
-        queued = scope["path"] in _CLASSIFYING
-        limit = _body_limit(scope["path"], headers)
+        path, monitor = scope["path"], self._monitor
+        queued = path in _CLASSIFYING
+        limit = _CLASSIFYING[path] if queued else _body_limit(path, headers)
         declared = int(headers.get(b"content-length", 0))
         if declared > limit:
             raise _too_large(limit)
-        full = self._requests >= limits.QUEUED_REQUESTS
+        full = monitor.queue_depth >= limits.QUEUED_REQUESTS
         if queued and (full or self._bytes + declared > limits.QUEUED_BYTES):
             raise _busy()
         received, patience, more = 0, float(limits.BODY_PAUSE_SECONDS), True
@@ -109,15 +122,12 @@ class Gate:
             nonlocal received, patience, more
             if not more:
                 return await receive()
-            asked = time.monotonic()
-            try:
-                async with asyncio.timeout(patience):
-                    message = await receive()
-            except TimeoutError:
-                raise SlowClientError("The request's body arrived too slowly.") from None
+            deadline = time.monotonic() + patience
+            message = await self._patience.wait(receive(), deadline)
             size, more = len(message.get("body", b"")), message.get("more_body", False)
-            earned = size / limits.BODY_BYTES_PER_SECOND - (time.monotonic() - asked)
-            patience = min(patience + earned, limits.BODY_PAUSE_SECONDS)
+            if more:
+                left = deadline - time.monotonic() + size / limits.BODY_BYTES_PER_SECOND
+                patience = min(left, limits.BODY_PAUSE_SECONDS)
             received += size
             self._bytes += size * queued
             if received > limit:
@@ -126,29 +136,13 @@ class Gate:
                 raise _busy()
             return message
 
-        self._enter(queued)
+        app = self._shortcuts.get(path, self._app) if scope["method"] == "POST" else self._app
+        monitor.queue_depth += queued
         try:
-            await self._app(scope, receive_limited, send)
+            await app(scope, receive_limited, send)
         finally:
             self._bytes -= received * queued
-            self._enter(-queued)
-
-    def _enter(self, change: int) -> None:
-        self._requests += change
-        self._monitor.queue_depth.set(self._requests)
-
-    def _record(self, scope: Scope, status: int, request_id: bytes, seconds: float) -> None:
-        path = scope["path"]
-        route = path if path in _CLASSIFYING else getattr(scope.get("route"), "path", "other")
-        self._monitor.requests.labels(route, status).inc()
-        if path in _CLASSIFYING:
-            self._duration.observe(seconds)
-        probe = status == 200 and (path in _OPEN or path == "/metrics")
-        level = logging.DEBUG if probe else logging.INFO
-        if log.isEnabledFor(level):
-            fields = {"request_id": request_id, "method": scope["method"], "route": route}
-            fields |= {"status": status, "ms": round(seconds * 1000, 2)}
-            log.log(level, "request", extra={"fields": fields})
+            monitor.queue_depth -= queued
 
 
 def _bears(headers: dict[bytes, bytes], secret: SecretStr) -> bool:
@@ -160,7 +154,7 @@ def _bears(headers: dict[bytes, bytes], secret: SecretStr) -> bool:
 def _body_limit(path: str, headers: dict[bytes, bytes]) -> int:
     if path in _UPLOADING and headers.get(b"content-type", b"").lower().startswith(b"multipart/"):
         return limits.SAMPLE_BYTES
-    return _CLASSIFYING.get(path, limits.JSON_BYTES)
+    return limits.JSON_BYTES
 
 
 def _too_large(limit: int) -> TooLargeError:

@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 
-from agnosia.calibration import SampleScores
+from agnosia.calibration import ScoresByGraph
 from agnosia.classifier import Classifier
 from agnosia.errors import AgnosiaError, UnavailableError
 from agnosia.scoring import score_for_calibration
@@ -23,7 +23,7 @@ def new_sample_set(upload: Upload, classifier: Classifier) -> SampleSet:
 
 def score_upload(
     upload: Upload, classifier: Classifier, samples: SampleSet, advance: Callable[[int], None]
-) -> tuple[SampleSet, SampleScores]:
+) -> tuple[SampleSet, ScoresByGraph]:
     known, unknown = upload.samples["known"], upload.samples["unknown"]
     scores, left_out = score_for_calibration(classifier, known, unknown, advance)
     left_out.unreadable += upload.unreadable

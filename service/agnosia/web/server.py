@@ -1,6 +1,8 @@
 """The supervisor: it checks the bundle and the database, then keeps the workers running."""
 
+import gc
 import logging
+import math
 import os
 import socket
 import sys
@@ -25,7 +27,8 @@ from agnosia.web.logs import log, log_config
 from agnosia.web.settings import Settings
 
 _START_SECONDS = 300
-_MOST_DEFAULT_WORKERS = 8  # Each holds a copy of the model. Further cores go to their threads.
+_CORES_A_WORKER = 4
+_MOST_DEFAULT_WORKERS = 16  # Each holds a copy of the model. Further cores go to their threads.
 
 
 class _Supervisor(Multiprocess):
@@ -44,14 +47,12 @@ class _Supervisor(Multiprocess):
 
 def serve(settings: Settings) -> None:
     """Serve until SIGINT or SIGTERM, then finish the accepted requests."""
-    on_gpu = settings.device != "cpu" and has_nvidia_driver()
-    workers = settings.workers or (1 if on_gpu else min(cores(), _MOST_DEFAULT_WORKERS))
-    settings = settings.model_copy(update={"workers": workers})
     with tempfile.TemporaryDirectory(prefix="agnosia-") as folder, _listen(settings) as listener:
         _keep_from_cleaners(folder)
         commons = Commons(Path(folder))
-        prepare(settings, commons)
-        os.environ["PROMETHEUS_MULTIPROC_DIR"] = str(commons.metrics)
+        light = prepare(settings, commons).light
+        workers = settings.workers or _default_workers(settings, light=light)
+        settings = settings.model_copy(update={"workers": workers})
         config = uvicorn.Config(
             partial(_worker_app, settings, commons),
             factory=True,
@@ -73,7 +74,7 @@ def serve(settings: Settings) -> None:
             raise UnavailableError("A worker failed to start.")
 
 
-def prepare(settings: Settings, commons: Commons) -> None:
+def prepare(settings: Settings, commons: Commons) -> Bundle:
     """Verify the bundle, enter it in the history, and hand both to the workers."""
     bundle = Bundle.load(settings.bundle)
     database = connect(settings.database.get_secret_value())
@@ -81,6 +82,17 @@ def prepare(settings: Settings, commons: Commons) -> None:
         migrate(database)
         history.register(bundle.manifest)
         commons.publish(bundle, history.active(bundle.manifest.model_version))
+    return bundle
+
+
+def _default_workers(settings: Settings, *, light: bool) -> int:
+    """A light model spends its time in Python, and needs a process for each core.
+
+    A heavy one spends it outside the GIL. Its threads share one copy of the weights and one queue.
+    """
+    if settings.device != "cpu" and has_nvidia_driver():
+        return 1
+    return min(cores() if light else math.ceil(cores() / _CORES_A_WORKER), _MOST_DEFAULT_WORKERS)
 
 
 def _keep_from_cleaners(folder: str) -> None:
@@ -110,7 +122,9 @@ def _worker_app(settings: Settings, commons: Commons) -> Any:
 
     logging.captureWarnings(True)  # Pillow's remarks on odd files become JSON lines too.
     try:
-        return create_app(Worker(settings, commons))
+        app = create_app(Worker(settings, commons))
     except AgnosiaError as error:
         commons.failure.write_text(str(error))
         sys.exit(STARTUP_FAILURE)
+    gc.freeze()  # Spares each full collection the imported modules, and requests that pause.
+    return app

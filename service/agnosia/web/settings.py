@@ -9,6 +9,7 @@ from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from agnosia.bundle import digits_path
 from agnosia.engine import Device
+from agnosia.precision import PrecisionChoice
 
 LogLevel = Literal["debug", "info", "warning", "error"]
 
@@ -20,6 +21,7 @@ class Settings(BaseSettings):
     host: str = "127.0.0.1"
     port: int = Field(8000, ge=0, le=65535)
     device: Device = "auto"
+    precision: PrecisionChoice = "auto"
     workers: int | None = Field(None, ge=1, le=256)
     database: SecretStr = Field(
         default_factory=lambda: SecretStr(str(platformdirs.user_state_path("agnosia") / "state.db"))

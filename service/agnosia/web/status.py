@@ -10,8 +10,9 @@ from agnosia.bundle import Ensemble, Method, ScoreRule
 from agnosia.errors import UnavailableError
 from agnosia.images import InputRule
 from agnosia.store import Revision
+from agnosia.web.prometheus import Metrics
 from agnosia.web.schemas import ERRORS
-from agnosia.web.worker import worker_of
+from agnosia.web.worker import Worker, worker_of
 
 router = APIRouter(responses=ERRORS)
 
@@ -69,5 +70,11 @@ async def ready(request: Request) -> Health:
 @router.get("/metrics", response_class=PlainTextResponse, responses={"4XX": {}})
 def metrics(request: Request) -> PlainTextResponse:
     """Give Prometheus metrics, added up across the workers."""
-    text = worker_of(request).monitor.render()
+    worker = worker_of(request)
+    text = Metrics(worker.monitor.everyone(), _expected_rejections(worker)).render()
     return PlainTextResponse(text, media_type="text/plain; version=0.0.4")
+
+
+def _expected_rejections(worker: Worker) -> float:
+    revision = worker.deployment.served.revision
+    return revision.max_false_reject or revision.false_reject_rate or 0

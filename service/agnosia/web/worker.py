@@ -9,6 +9,8 @@ from pathlib import Path
 
 from fastapi import Request
 
+from agnosia.bundle import Bundle
+from agnosia.classifier import Classifier
 from agnosia.hardware import cores
 from agnosia.store import History
 from agnosia.store.database import connect
@@ -28,33 +30,33 @@ class Worker:
 
     def __post_init__(self) -> None:
         self.uploads: Path = self.commons.join()
-        self.monitor = Monitor()
+        self.monitor = Monitor(self.commons.metrics)
         self.stopping = threading.Event()
         self.job_slots = threading.BoundedSemaphore(limits.SAMPLE_JOBS)
         self._threads = max(cores() // (self.settings.workers or 1), 1)
         history = History(connect(self.settings.database.get_secret_value()))
-        self.deployment = Deployment(
-            self.settings.bundle, self.commons, history, self.settings.device, self._threads
-        )
+        self.deployment = Deployment(self.settings.bundle, self.commons, history, self._load)
 
     def start(self) -> None:
+        runners = self._threads if self.deployment.served.classifier.device == "cpu" else 1
         # A second decoder even on one core, so that a huge image does not hold up small ones.
-        self.batcher = Batcher(max(self._threads, 2), self.monitor, self._engine_failed)
-        for duty in (self._follow_history, self.deployment.follow_bundle, _follow_parent):
+        self.batcher = Batcher(max(self._threads, 2), runners, self.monitor, self._engine_failed)
+        deployment = self.deployment
+        duties = deployment.follow_history, deployment.follow_bundle, self.monitor.flush
+        for duty in (*duties, _follow_parent):
             threading.Thread(target=self._repeat, args=(duty,), daemon=True).start()
 
     def stop(self) -> None:
         self.stopping.set()
         self.batcher.close()
+        self.monitor.flush()
         self.deployment.history.close()
+
+    def _load(self, bundle: Bundle) -> Classifier:
+        return Classifier(bundle, self.settings.device, self._threads, self.settings.precision)
 
     def _engine_failed(self) -> None:
         self.deployment.engine_works = False
-
-    def _follow_history(self) -> None:
-        self.deployment.follow_history()
-        revision = self.deployment.served.revision
-        self.monitor.promise.set(revision.max_false_reject or revision.false_reject_rate or 0)
 
     def _repeat(self, duty: Callable[[], None]) -> None:
         while not self.stopping.wait(POLL_SECONDS):

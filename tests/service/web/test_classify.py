@@ -6,7 +6,7 @@ import pytest
 from PIL import Image
 
 from agnosia.bundle import digits_path
-from support import LETTER, SEVEN, digit_files, encoded, letter_files, run, save_all
+from support import LETTER, SEVEN, digit_files, encoded, letter_files, run, save_all, wait_for
 
 
 def test_a_verdict_has_the_documented_fields(server):
@@ -126,5 +126,5 @@ def test_request_ids_reach_the_answer_and_the_log(server):
     server.client.get("/health/live")
     assert given.headers["x-request-id"] == "mine-1"
     assert re.fullmatch("[0-9a-f]{16}", odd.headers["x-request-id"])
-    (entry,) = (entry for entry in server.entries if entry.get("request_id") == "mine-1")
+    (entry,) = wait_for(lambda: [e for e in server.entries if e.get("request_id") == "mine-1"])
     assert (entry["route"], entry["status"]) == ("/classify", 200)

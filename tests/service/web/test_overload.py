@@ -10,7 +10,7 @@ import pytest
 import uvicorn
 
 from agnosia.engine import Engine
-from agnosia.web import limits
+from agnosia.web import batching, limits
 from agnosia.web.app import create_app
 from agnosia.web.commons import Commons
 from agnosia.web.server import prepare
@@ -44,7 +44,9 @@ class Rig:
 
 @pytest.fixture
 def rig(tmp_path, monkeypatch):
-    settings, commons = Settings(database=str(tmp_path / "db"), device="cpu"), Commons(tmp_path)
+    monkeypatch.setattr(batching, "TINY_BYTES", 0)  # A stalled engine must not stall the loop.
+    settings = Settings(database=str(tmp_path / "db"), device="cpu", workers=256)  # One runner.
+    commons = Commons(tmp_path)
     prepare(settings, commons)
     server = uvicorn.Server(
         uvicorn.Config(create_app(Worker(settings, commons)), log_config=None, ws="none")

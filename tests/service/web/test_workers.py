@@ -1,5 +1,6 @@
 """Several workers behave as one server, whatever happens to each."""
 
+import io
 import os
 import signal
 import socket
@@ -10,9 +11,10 @@ from contextlib import contextmanager
 
 import psutil
 import pytest
+from PIL import Image
 from prometheus_client.parser import text_string_to_metric_families
 
-from support import LETTER, SEVEN, Server, renamed_digits, wait_for
+from support import LETTER, SEVEN, Server, digit_files, encoded, renamed_digits, wait_for
 
 
 @pytest.fixture
@@ -103,7 +105,7 @@ def test_metrics_add_up_across_workers(pair):
     assert metric(pair, "agnosia_verdicts_total", verdict="unknown") == 1
     assert metric(pair, "agnosia_score_count") == metric(pair, "agnosia_batch_size_sum") == 3
     assert metric(pair, "agnosia_stage_seconds_count", stage="inference") == 3
-    assert metric(pair, "agnosia_queue_depth") == 0
+    wait_for(lambda: metric(pair, "agnosia_queue_depth") == 0)
     wait_for(lambda: metric(pair, "agnosia_max_false_reject") == 0.01)
 
 
@@ -135,3 +137,11 @@ def test_workers_leave_when_their_supervisor_is_killed(own_server):
     worker = psutil.Process(own_server.workers[0])
     own_server.process.kill()
     assert wait_for(lambda: not worker.is_running() or worker.status() == psutil.STATUS_ZOMBIE)
+
+
+def test_tiny_and_large_images_sent_together_each_get_their_own_answer(pair, digits):
+    files = digit_files(60)
+    files[::7] = [encoded(Image.open(io.BytesIO(f)).resize((300, 300))) for f in files[::7]]
+    with ThreadPoolExecutor(12) as pool:
+        scores = [verdict["score"] for verdict in pool.map(pair.classify, files)]
+    assert scores == pytest.approx([digits.classify(file).score for file in files], rel=1e-5)

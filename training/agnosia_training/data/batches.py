@@ -35,6 +35,7 @@ class SmallBatches:
     negatives: Tensor | None
     glyphs: bool
     flip: bool = False
+    made: bool = True  # Without made background, the real one weighs as one class, as in the paper.
 
     @property
     def steps(self) -> int:
@@ -45,6 +46,8 @@ class SmallBatches:
         order = order[torch.randperm(len(order), device=order.device)]
         change = augment.restyle if self.glyphs else augment.jitter
         weight = GLYPH_BACKGROUND_WEIGHT if self.glyphs else BACKGROUND_WEIGHT
+        if not self.made:
+            weight = KNOWN / REAL / (int(self.labels.max()) + 1)
         for chosen in order.tensor_split(self.steps):
             known = to_images(self.pixels[chosen])
             if self.flip:
@@ -62,6 +65,8 @@ class SmallBatches:
         if len(self.negatives):
             chosen = torch.randint(len(self.negatives), (REAL + 3 * MADE,), device=known.device)
             real, other = to_images(self.negatives[chosen]).tensor_split([REAL])
+        if not self.made:
+            return real, known[:0]
         made = [background.textures(known[: MADE // 2]), background.clutter(known[:MADE])]
         made.append(background.scribbles(other[:MADE] if len(other) else known[:MADE] * 0))
         if not self.glyphs:

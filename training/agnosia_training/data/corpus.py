@@ -82,8 +82,10 @@ def find_files(options: Options, reporter: Reporter) -> Files:
     if options.known.is_dir():
         _mention_empty_folders(options, reporter)
     background = others + [sample for path in options.background for sample in read_images(path)]
-    if options.method == "softmax" and background:
-        reporter.say("The softmax method uses no background images, so they are left out.")
+    if options.loss == "softmax" and background:
+        reporter.say(
+            f"The {options.method} method uses no background images, so they are left out."
+        )
         background = []
     # A background folder that lies among the class folders is background only.
     inside = [path.resolve().name for path in options.background if _within(path, options)]

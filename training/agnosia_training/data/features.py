@@ -1,9 +1,10 @@
 """Embeddings from a frozen backbone's exported graph, cached on disk for each image."""
 
+import copy
 import hashlib
 import io
-import secrets
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from importlib import resources
 from pathlib import Path
 
 import numpy as np
@@ -15,17 +16,29 @@ from torch import nn
 from agnosia.arrays import Floats
 from agnosia.datasets import Sample
 from agnosia.engine import Device, Engine
-from agnosia.errors import ImageError
+from agnosia.errors import DataError, ImageError
+from agnosia.files import write_whole
 from agnosia.images import InputRule, Pixels, decode, digest
 from agnosia.parallel import map_chunks
+from agnosia.precision import Precision, device_for
 from agnosia.progress import Reporter
 from agnosia_training.data import background
 from agnosia_training.data.corpus import Corpus, Files, screen
 from agnosia_training.export import export_backbone
 from agnosia_training.options import cache_folder
+from agnosia_training.reduce import reduce_graph
 
 _TEXTURES = 48
-_RECIPE = "3"  # Raise it when decoding, the views or the pooling change.
+_STOCK: tuple[str, ...] = (
+    "astronaut.png",
+    "chelsea.png",
+    "coffee.png",
+    "color.png",
+    "grass.png",
+    "ihc.png",
+)
+_STOCK += ("motorcycle_left.png", "rocket.jpg")
+_RECIPE = "3"  # Raise it when decoding, the views, the pooling or the INT8 export change.
 
 
 class Extractor:
@@ -41,14 +54,43 @@ class Extractor:
         for tensor in backbone.state_dict().values():
             key.update(tensor.numpy().tobytes())
         self.key = key.hexdigest()[:16]
-        self._folder = cache_folder() / "features" / self.key
+        self._device: Device = device
+        self._open("fp32", lambda: export_backbone(backbone, rule))
+
+    def reduced(self, precision: Precision) -> "Extractor":
+        """Return an extractor of whole images, on the backbone in reduced precision.
+
+        INT8 ranges come from stock photos, so that a new image changes no other's features.
+        """
+        other, rule = copy.copy(self), self.rule
+        other._open(precision, lambda: reduce_graph(self.graph, precision, rule, _stock(rule)))
+        return other
+
+    def _open(self, precision: Precision, make: Callable[[], bytes]) -> None:
+        self._precision = precision
+        self._folder = cache_folder() / "features" / f"{self.key}-{precision}"
         self._folder.mkdir(0o700, parents=True, exist_ok=True)
         file = self._folder / "backbone.onnx"
         if not file.exists():
-            reporter.say("Exporting the backbone. This is done once.")
-            _store(file, export_backbone(backbone, self.rule))
+            self._reporter.say(f"Exporting the backbone in {precision}. This is done once.")
+            write_whole(file, make())
         self.graph = file.read_bytes()
-        self._engine = Engine(self.graph, self.rule, device)
+        self._engine = Engine(self.graph, self.rule, device_for(precision, self._device))
+        if precision != "fp32":  # Another processor may compute it differently.
+            noise = np.random.default_rng(0).integers(
+                256, size=(1, *self.rule.shape), dtype=np.uint8
+            )
+            outputs = self._engine.compute(noise)["pooled"]
+            self._folder /= hashlib.sha256(outputs.tobytes()).hexdigest()[:8]
+            self._folder.mkdir(exist_ok=True)
+
+    def embeddings(self, samples: Sequence[Sample]) -> Floats:
+        """Embed images that were readable a moment ago."""
+        entries, _ = self.entries(samples)
+        for sample, entry in zip(samples, entries, strict=True):
+            if isinstance(entry, ImageError):
+                raise DataError(f"{sample.name} changed while it was being read: {entry}")
+        return np.stack([entry[1] for entry in entries if not isinstance(entry, ImageError)])
 
     def corpus(self, files: Files) -> tuple[Corpus, Floats]:
         """Return the usable images, and their embeddings as images × views × width."""
@@ -92,7 +134,7 @@ class Extractor:
     def _cached(self, sample: Sample, computed: list[Sample]) -> tuple[int, Floats]:
         file = self._folder / f"{_content_key(sample)}.npz"
         if not file.exists():
-            _store(file, self._compute(sample))
+            write_whole(file, self._compute(sample))
             computed.append(sample)
         with np.load(file) as stored:
             return int(stored["digest"]), stored["embeddings"]
@@ -100,7 +142,8 @@ class Extractor:
     def _compute(self, sample: Sample) -> bytes:
         pixels = decode(sample.source, self.rule).pixels
         if self._regions is None:
-            embeddings = self._engine.compute(views(pixels))["pooled"]
+            shown = views(pixels) if self._precision == "fp32" else pixels[None]
+            embeddings = self._engine.compute(shown)["pooled"]
         else:  # Dozens of regions an image would fill the disk and the memory in float32.
             embeddings = self._engine.compute(pixels[None])["pooled"][0].astype(np.float16)
         buffer = io.BytesIO()
@@ -129,7 +172,8 @@ def _content_key(sample: Sample) -> str:
         raise ImageError(f"The file cannot be opened: {error.strerror}.") from error
 
 
-def _store(file: Path, content: bytes) -> None:
-    partial = file.with_suffix(f".{secrets.token_hex(4)}")
-    partial.write_bytes(content)
-    partial.replace(file)
+def _stock(rule: InputRule) -> Pixels:
+    """Return scikit-image's sample photos, each whole and from closer."""
+    folder = resources.files("skimage.data")
+    photos = [decode((folder / name).read_bytes(), rule).pixels for name in _STOCK]
+    return np.concatenate([views(pixels)[:2] for pixels in photos])

@@ -39,13 +39,31 @@ class Answers(NamedTuple):
 
     rows: Indexes
     closest: Indexes
-    score: Floats
+    probability: Floats
     magnitude: Floats
+    score: Floats
 
     @classmethod
     def of(cls, rows: Indexes, activations: Activations, method: Method) -> "Answers":
         probabilities, magnitude, score = map(Tensor.numpy, scores(activations, method))
-        return cls(rows, probabilities.argmax(1), score, magnitude)
+        return cls(rows, probabilities.argmax(1), probabilities.max(1), magnitude, score)
+
+
+class Round(NamedTuple):
+    """A head, the classes that it has, and the images that it was fitted without."""
+
+    head: Head
+    present: Indexes
+    asked: Indexes
+
+
+def answers(rounds: list[Round], embeddings: Floats, method: Method) -> Answers:
+    """Have each round's head score its images."""
+    parts = []
+    for head, present, rows in rounds:
+        own = Answers.of(rows, head(torch.from_numpy(embeddings[rows])), method)
+        parts.append(own._replace(closest=present[own.closest]))
+    return Answers(*map(np.concatenate, zip(*parts, strict=True)))
 
 
 @dataclass(frozen=True)
@@ -69,10 +87,8 @@ class Validation:
             return []
         return [(~mask, mask) for mask in list(self._absent(self.labels, count))[:count]]
 
-    def answers(self, rounds: Rounds, settings: HeadSettings) -> Answers:
-        """Score each round's images with a head that was fitted without them."""
-        parts = [self._ask(fitted, asked, settings) for fitted, asked in rounds]
-        return Answers(*map(np.concatenate, zip(*parts, strict=True)))
+    def fit_each(self, rounds: Rounds, settings: HeadSettings) -> list[Round]:
+        return [Round(*self.fit(rows, settings), np.flatnonzero(asked)) for rows, asked in rounds]
 
     def fit(self, rows: Mask, settings: HeadSettings) -> tuple[Head, Indexes]:
         """Return a head for the classes among `rows`, and which classes those are."""
@@ -117,18 +133,13 @@ class Validation:
         for fold, unknown in enumerate(absent):
             known = (self.folds == fold) & ~unknown
             if known.any():
-                asked = self._ask(~known & ~unknown, known | unknown, settings)
+                heads = self.fit_each([(~known & ~unknown, known | unknown)], settings)
+                asked = answers(heads, self.embeddings[:, 0], self.method)
                 ours = known[asked.rows]
                 correct = (asked.closest == self.labels[asked.rows])[ours]
                 curve = oscr(asked.score[ours], correct, asked.score[~ours])
                 areas.append(np.diff(curve.fpr) @ curve.ccr[:-1])
         return np.array(areas, np.float32)
-
-    def _ask(self, fitted: Mask, asked: Mask, settings: HeadSettings) -> Answers:
-        head, present = self.fit(fitted, settings)
-        activations = head(torch.from_numpy(self.embeddings[asked, 0]))
-        answers = Answers.of(np.flatnonzero(asked), activations, self.method)
-        return answers._replace(closest=present[answers.closest])
 
     def _subsample(self) -> "Validation":
         """Bound the search's cost, keeping every class, and each of its folds where possible."""

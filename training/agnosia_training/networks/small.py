@@ -12,11 +12,11 @@ FEATURES = 128
 def small_network(rule: InputRule, classes: int, method: Method) -> OpenSetNetwork:
     stride = 2 if rule.size > 40 else 1
     backbone = nn.Sequential(
-        *_block(rule.channels, 16, kernel=5, stride=stride, pool=True),
-        *_block(16, 48),
-        *_block(48, 48, pool=True),
-        *_block(48, 64),
-        *_block(64, 64, pool=True),
+        *block(rule.channels, 16, kernel=5, stride=stride, pool=True),
+        *block(16, 48),
+        *block(48, 48, pool=True),
+        *block(48, 64),
+        *block(64, 64, pool=True),
         nn.Flatten(),
     )
     side = -(-rule.size // (8 * stride))
@@ -24,7 +24,7 @@ def small_network(rule: InputRule, classes: int, method: Method) -> OpenSetNetwo
     return OpenSetNetwork(backbone, Head(features, FEATURES, logit_count(classes, method)))
 
 
-def _block(
+def block(
     inputs: int, outputs: int, *, kernel: int = 3, stride: int = 1, pool: bool = False
 ) -> list[nn.Module]:
     return [

@@ -9,8 +9,9 @@ from agnosia.errors import DataError, ImageError
 from agnosia.images import InputRule, picture
 from agnosia.progress import Reporter
 from agnosia_training.data.corpus import Files
+from agnosia_training.networks.catalogue import NETWORKS
 from agnosia_training.options import Options
-from agnosia_training.recipes.scratch import NETWORKS, train_from_scratch
+from agnosia_training.recipes.scratch import train_from_scratch
 from agnosia_training.recipes.trained import Trained
 
 _SMALL_SIDE = 64
@@ -25,8 +26,8 @@ def run_recipe(files: Files, options: Options, reporter: Reporter) -> Trained:
     side, grey = _probe(files)
     typical = np.median(list(Counter(sample.label for sample in files.known).values()))
     many_small = side <= _SMALL_SIDE and typical >= _MANY and not options.fine_tune
-    name = options.backbone or ("small" if many_small or options.glyphs else None)
-    if name not in NETWORKS:
+    name = _network_from_scratch(options, many_small)
+    if name is None:
         return _run_pretrained(files, side <= _SMALL_SIDE, options, reporter)
     if options.fine_tune:
         raise DataError(f"--fine-tune needs a pretrained backbone, and `{name}` is none.")
@@ -39,6 +40,24 @@ def run_recipe(files: Files, options: Options, reporter: Reporter) -> Trained:
     return train_from_scratch(files, name, rule, options, reporter)
 
 
+def _network_from_scratch(options: Options, many_small: bool) -> str | None:
+    if options.method == "mlp-ensemble":
+        if options.backbone:
+            raise DataError("--method mlp-ensemble has its own networks. Drop --backbone.")
+        return "mlp"
+    if options.backbone in NETWORKS:
+        return options.backbone
+    scratch_only = {
+        "--glyphs": options.glyphs,
+        "--method openmax": options.method == "openmax",
+        "--no-made-background": not options.made_background,
+    }
+    asked = [option for option, given in scratch_only.items() if given]
+    if asked and options.backbone:
+        raise DataError(f"{asked[0]} works with networks trained from scratch only.")
+    return "small" if asked or (many_small and not options.backbone) else None
+
+
 def _run_pretrained(files: Files, small: bool, options: Options, reporter: Reporter) -> Trained:
     # These import timm, which is slow.
     from agnosia_training.latent.photos import PHOTO_SCALES, PHOTO_SIZE, SMALL_SCALES
@@ -47,8 +66,6 @@ def _run_pretrained(files: Files, small: bool, options: Options, reporter: Repor
     from agnosia_training.recipes.frozen import train_head
     from agnosia_training.recipes.frozen_ensemble import train_ensemble
 
-    if options.glyphs:
-        raise DataError("--glyphs works with networks trained from scratch only.")
     if options.flip or (options.epochs and not options.fine_tune):
         reporter.say(f"{'--flip' if options.flip else '--epochs'} has no effect on this backbone.")
     size = options.size or (PHOTO_SIZE if options.ensemble and not small else None)

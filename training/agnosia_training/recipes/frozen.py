@@ -10,6 +10,7 @@ from torch import nn
 from agnosia.arrays import Floats, Mask
 from agnosia.duplicates import sketch
 from agnosia.images import decode_all
+from agnosia.precision import Precision
 from agnosia.progress import Reporter
 from agnosia.scoring import Scored
 from agnosia_training.data.corpus import Corpus, Files
@@ -22,21 +23,21 @@ from agnosia_training.data.groups import (
     grouped_folds,
 )
 from agnosia_training.device import choose_device
-from agnosia_training.export import export
+from agnosia_training.export import export, join
 from agnosia_training.head.fit import HeadSettings
-from agnosia_training.head.validation import SEARCH_FITS, Answers, Validation
+from agnosia_training.head.validation import SEARCH_FITS, Answers, Validation, answers
 from agnosia_training.networks.open_set import OpenSetNetwork
 from agnosia_training.networks.pretrained import Pretrained
 from agnosia_training.options import Options
-from agnosia_training.recipes.trained import LOOK_ALIKES, Trained, nothing_to_hold_out
+from agnosia_training.recipes.trained import LOOK_ALIKES, Trained, Variant, nothing_to_hold_out
 
 
 @dataclass(frozen=True)
 class FittedHead:
     head: nn.Module
     settings: HeadSettings
-    known: Answers
-    look_alikes: Answers | None
+    # From a graph's `pooled` output for each image, the answers for known images and look-alikes.
+    cross_fit: Callable[[Floats], tuple[Answers, Answers | None]]
 
 
 def train_head(files: Files, backbone: Pretrained, options: Options, reporter: Reporter) -> Trained:
@@ -54,14 +55,15 @@ def choose_and_fit(
     with reporter.task("Cross-validating", SEARCH_FITS + 2 * FOLDS + 1) as advance:
         validation = validation_for(corpus, embeddings, textures, options, advance)
         settings = search(validation, reporter)
-        known, absent = (
-            validation.answers(validation.image_rounds(), settings),
-            validation.class_rounds(),
-        )
-        look_alikes = validation.answers(absent, settings) if absent else None
-        return FittedHead(
-            validation.fit(everything(corpus), settings)[0], settings, known, look_alikes
-        )
+        known = validation.fit_each(validation.image_rounds(), settings)
+        absent = validation.fit_each(validation.class_rounds(), settings)
+        head = validation.fit(everything(corpus), settings)[0]
+
+    def cross_fit(pooled: Floats) -> tuple[Answers, Answers | None]:
+        look_alikes = answers(absent, pooled, options.method) if absent else None
+        return answers(known, pooled, options.method), look_alikes
+
+    return FittedHead(head, settings, cross_fit)
 
 
 def everything(corpus: Corpus) -> Mask:
@@ -103,29 +105,37 @@ def finish(
     name: str,
     extractor: Extractor,
     corpus: Corpus,
-    embeddings: Floats,
+    pooled: Floats,
     fitted: FittedHead,
     options: Options,
 ) -> Trained:
-    """Join the head to the backbone's graph. `embeddings` are of the whole images."""
+    """Join the head to the backbone's graph. `pooled` is that graph's output for each image."""
     some = corpus.samples[:: max(len(corpus.samples) // 10, 1)]
     pixels, _ = decode_all((sample.source for sample in some), extractor.rule)
     network = OpenSetNetwork(backbone, fitted.head)
-    sketches = sketch(embeddings)
+    exported = export(network, options.method, extractor.rule, pixels, extractor.graph)
+    sketches = sketch((pooled if pooled.ndim == 2 else pooled[:, 0]).astype(np.float32))
 
-    def scored(answers: Answers) -> Scored:
-        samples, rows = corpus.pick(answers.rows), answers.rows
-        return Scored(samples, answers.closest, answers.score, answers.magnitude, sketches[rows])
+    def variant(graph: bytes, known: Answers, others: Answers | None) -> Variant:
+        def scored(own: Answers) -> Scored:
+            return Scored(corpus.pick(own.rows), *own[1:], sketches[own.rows])
 
+        return Variant(graph, scored(known), {LOOK_ALIKES: scored(others)} if others else {})
+
+    def reduce(precision: Precision) -> Variant:
+        reduced = extractor.reduced(precision)
+        own = reduced.embeddings(corpus.samples).reshape(pooled.shape)
+        return variant(join(reduced.graph, exported.head), *fitted.cross_fit(own))
+
+    known, look_alikes = fitted.cross_fit(pooled)
     return Trained(
-        graph=export(network, options.method, extractor.rule, pixels, extractor.graph),
+        fp32=variant(exported.graph, known, look_alikes),
+        reduce=reduce,
         rule=extractor.rule,
         backbone=name,
         corpus=corpus,
         seen=everything(corpus),
         basis="cross-fitted",
-        rows=fitted.known.rows,
-        known=scored(fitted.known),
+        rows=known.rows,
         duplicate_distance=duplicate_distance(sketches[corpus.known], corpus.labels[corpus.known]),
-        unknown={LOOK_ALIKES: scored(fitted.look_alikes)} if fitted.look_alikes else {},
     )

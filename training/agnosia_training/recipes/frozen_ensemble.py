@@ -15,8 +15,7 @@ from agnosia_training.data.corpus import Corpus, Files
 from agnosia_training.data.features import Extractor
 from agnosia_training.data.groups import FOLDS
 from agnosia_training.device import choose_device
-from agnosia_training.head.fit import HeadSettings
-from agnosia_training.head.validation import SEARCH_FITS, Answers, Rounds, Validation
+from agnosia_training.head.validation import SEARCH_FITS, Answers, Round
 from agnosia_training.latent import photos
 from agnosia_training.latent.fusion import EnsembleHead, fit_fusion
 from agnosia_training.networks.open_set import Activations
@@ -43,8 +42,7 @@ def train_ensemble(
     extractor = Extractor(shared, backbone.rule, options.device, reporter)
     corpus, regions = extractor.corpus(files)
     fitted = fit_ensemble(corpus, regions, shared.boxes, extractor, options, reporter)
-    whole = regions[:, 0].astype(np.float32)
-    return finish(shared, backbone.name, extractor, corpus, whole, fitted, options)
+    return finish(shared, backbone.name, extractor, corpus, regions, fitted, options)
 
 
 def fit_ensemble(
@@ -70,38 +68,44 @@ def fit_ensemble(
         root = replace(part, embeddings=regions[:, :1].astype(np.float32))
         settings = search(part, reporter)
 
-        def held_out(rounds: Rounds) -> tuple[Indexes, Activations, Activations]:
-            rows = np.concatenate([np.flatnonzero(asked) for _, asked in rounds])
-            whole = _features(root, rounds, pooled[:, 0], settings)
-            return rows, whole, _features(part, rounds, pooled[:, 1:], settings)
-
-        rows, *answers = held_out(part.image_rounds())
-        start = torch.eye(len(corpus.classes)).repeat(2, 1)
-        # Each image counts again without the root's F, which clutter would leave near 0.
-        whole = torch.cat([answers[0].features, answers[0].features * 0])
-        best = answers[1].features.repeat(2, 1, 1)
-        examples = Activations(whole, whole), Activations(best, best), labels[rows].repeat(2)
-        fusion = fit_fusion(options.ensemble, *examples, start, boxes[1:], tied=True)
-        known, look_alikes = Answers.of(rows, fusion(*answers), options.method), None
-        if absent := part.class_rounds():
-            rows, *answers = held_out(absent)
-            look_alikes = Answers.of(rows, fusion(*answers), options.method)
+        known, absent = (
+            (root.fit_each(rounds, settings), part.fit_each(rounds, settings))
+            for rounds in (part.image_rounds(), part.class_rounds())
+        )
         root_head, part_head = (v.fit(everything(corpus), settings)[0] for v in (root, part))
-    return FittedHead(EnsembleHead(root_head, part_head, fusion), settings, known, look_alikes)
+
+    def held_out(
+        heads: tuple[list[Round], list[Round]], queries: Floats
+    ) -> tuple[Indexes, Activations, Activations]:
+        rows, count = np.concatenate([own.asked for own in heads[0]]), len(corpus.classes)
+        whole = _features(heads[0], queries[:, 0], count)
+        return rows, whole, _features(heads[1], queries[:, 1:], count)
+
+    rows, *answers = held_out(known, regions)
+    start = torch.eye(len(corpus.classes)).repeat(2, 1)
+    # Each image counts again without the root's F, which clutter would leave near 0.
+    whole = torch.cat([answers[0].features, answers[0].features * 0])
+    best = answers[1].features.repeat(2, 1, 1)
+    examples = Activations(whole, whole), Activations(best, best), labels[rows].repeat(2)
+    fusion = fit_fusion(options.ensemble, *examples, start, boxes[1:], tied=True)
+
+    def cross_fit(queries: Floats) -> tuple[Answers, Answers | None]:
+        def ask(heads: tuple[list[Round], list[Round]]) -> Answers:
+            rows, *features = held_out(heads, queries)
+            return Answers.of(rows, fusion(*features), options.method)
+
+        return ask(known), ask(absent) if absent[0] else None
+
+    return FittedHead(EnsembleHead(root_head, part_head, fusion), settings, cross_fit)
 
 
-def _features(
-    validation: Validation, rounds: Rounds, queries: Tensor, settings: HeadSettings
-) -> Activations:
+def _features(rounds: list[Round], queries: Floats, classes: int) -> Activations:
     """Return F for each round's images. It is also the logits, and 0 for a left-out class."""
     parts = []
-    for fitted, asked in rounds:
-        head, present = validation.fit(fitted, settings)
-        for block in torch.from_numpy(np.flatnonzero(asked)).tensor_split(
-            int(asked.sum()) // 64 + 1
-        ):
-            features = head(queries[block].float()).features
-            parts.append(features.new_zeros(*features.shape[:-1], validation.labels.max() + 1))
+    for head, present, asked in rounds:
+        for block in np.array_split(asked, len(asked) // 64 + 1):
+            features = head(torch.from_numpy(queries[block]).float()).features
+            parts.append(features.new_zeros(*features.shape[:-1], classes))
             parts[-1][..., torch.from_numpy(present)] = features
     return Activations(torch.cat(parts), torch.cat(parts))
 

@@ -8,19 +8,21 @@ import numpy as np
 
 from agnosia.arrays import Floats, Mask
 from agnosia.calibration import DEFAULT_FALSE_REJECT, samples_needed
-from agnosia.duplicates import sketch
 from agnosia.engine import Engine
 from agnosia.errors import CalibrationError
 from agnosia.images import InputRule, Pixels
+from agnosia.precision import Precision, device_for
 from agnosia.scoring import Scored
 from agnosia_training.data.corpus import Corpus
 from agnosia_training.data.groups import duplicate_distance, hold_out
 from agnosia_training.export import export
 from agnosia_training.networks.open_set import OpenSetNetwork
 from agnosia_training.options import Options, cache_folder
-from agnosia_training.recipes.trained import HELD_BACKGROUND, Trained, nothing_to_hold_out
+from agnosia_training.recipes.trained import HELD_BACKGROUND, Trained, Variant, nothing_to_hold_out
+from agnosia_training.reduce import reduce_graph
 
 _AMPLE = 3000
+_RANGE_EXAMPLES = 64
 
 
 class Split(NamedTuple):
@@ -54,7 +56,7 @@ def split(corpus: Corpus, sketches: Floats, options: Options) -> Split:
 
 def checkpoint_for(corpus: Corpus, options: Options, *more: object) -> Path:
     """Name the checkpoint after all that shapes the run, so that only the same run resumes it."""
-    settings = options.model_dump(exclude={"known", "background", "out", "report", "device"})
+    settings = options.model_dump(include={"ensemble", "made_background", "flip", "seed"})
     key = hashlib.sha256(repr((settings, corpus.classes, more)).encode())
     key.update(corpus.digests.tobytes() + corpus.labels.tobytes())
     return cache_folder() / "checkpoints" / f"{key.hexdigest()[:16]}.pt"
@@ -70,27 +72,29 @@ def finish(
     options: Options,
 ) -> Trained:
     """Export, and score the held-out images through the graph."""
-    graph = export(network, options.method, rule, pixels[:: max(len(pixels) // 10, 1)])
-    engine = Engine(graph, rule, options.device)
-
-    def score(mask: Mask) -> Scored:
-        outputs = engine.run(pixels[mask])
-        closest, sketches = outputs.probabilities.argmax(1), sketch(outputs.embedding)
-        return Scored(corpus.pick(mask), closest, outputs.score, outputs.magnitude, sketches)
-
+    graph, _ = export(network, options.method, rule, pixels[:: max(len(pixels) // 10, 1)])
     rows, background = parts.checked & corpus.known, parts.checked & ~corpus.known
-    known = score(rows)
-    distance = duplicate_distance(known.sketches, corpus.labels[rows])
-    unknown = {HELD_BACKGROUND: score(background)} if background.any() else {}
+
+    def score(graph: bytes, precision: Precision) -> Variant:
+        engine = Engine(graph, rule, device_for(precision, options.device))
+        known, others = (
+            Scored.of(corpus.pick(m), engine.run(pixels[m])) for m in (rows, background)
+        )
+        return Variant(graph, known, {HELD_BACKGROUND: others} if background.any() else {})
+
+    def reduce(precision: Precision) -> Variant:
+        some = np.random.default_rng(0).permutation(np.flatnonzero(parts.trained))[:_RANGE_EXAMPLES]
+        return score(reduce_graph(graph, precision, rule, pixels[some]), precision)
+
+    full = score(graph, "fp32")
     return Trained(
-        graph,
-        rule,
-        backbone,
-        corpus,
-        parts.trained,
-        "held-out",
-        rows.nonzero()[0],
-        known,
-        distance,
-        unknown,
+        fp32=full,
+        reduce=reduce,
+        rule=rule,
+        backbone=backbone,
+        corpus=corpus,
+        seen=parts.trained,
+        basis="held-out",
+        rows=rows.nonzero()[0],
+        duplicate_distance=duplicate_distance(full.known.sketches, corpus.labels[rows]),
     )

@@ -9,6 +9,8 @@ from agnosia.arrays import Floats
 from agnosia.duplicates import sketch
 from agnosia.images import InputRule, Pixels
 from agnosia.progress import Reporter
+from agnosia_training.baselines import mlp_ensemble
+from agnosia_training.baselines.openmax import OpenMax
 from agnosia_training.data.batches import SmallBatches
 from agnosia_training.data.corpus import Corpus, Files, load_pixels
 from agnosia_training.device import choose_device
@@ -17,17 +19,12 @@ from agnosia_training.latent.cnn import latent_batches
 from agnosia_training.latent.regions import Crops
 from agnosia_training.latent.small import crop_side, join_networks
 from agnosia_training.losses import Loss
-from agnosia_training.networks.nin import network_in_network
-from agnosia_training.networks.open_set import OpenSetNetwork
-from agnosia_training.networks.small import small_network
+from agnosia_training.networks.catalogue import NETWORKS, Design
+from agnosia_training.networks.open_set import OpenSetNetwork, to_images
 from agnosia_training.options import Options
 from agnosia_training.recipes.holdout import checkpoint_for, finish, split
 from agnosia_training.recipes.trained import Trained
 
-NETWORKS = {"small": small_network, "nin": network_in_network}
-XI = 20
-WEIGHT = 1e-3  # λ
-_LEARNING_RATE = 4e-3
 _STEPS = 8000
 _MOST_EPOCHS = 100
 
@@ -57,19 +54,26 @@ class Trainer:
         reporter: Reporter,
     ) -> None:
         self.checkpoints: list[Path] = []
-        self._corpus, self._name, self._rule = corpus, name, rule
+        self._corpus, self._rule = corpus, rule
+        self._design = Design(mlp_ensemble.perceptron) if name == "mlp" else NETWORKS[name]
         self._options, self._reporter = options, reporter
         self._device = choose_device(options.device)
         arrays = (pixels[corpus.known], corpus.labels[corpus.known], pixels[~corpus.known])
         known, labels, background = (torch.from_numpy(a).to(self._device) for a in arrays)
-        negatives = None if options.method == "softmax" else background
-        self.batches = SmallBatches(known, labels, negatives, rule.fit == "glyph", options.flip)
+        negatives = None if options.loss == "softmax" else background
+        self.batches = SmallBatches(
+            known, labels, negatives, rule.fit == "glyph", options.flip, options.made_background
+        )
         steps = self.batches.steps
         epochs = options.epochs or min(max(round(_STEPS / steps), 2), _MOST_EPOCHS)
-        self._schedule = Schedule(epochs, steps, _LEARNING_RATE)
+        self._schedule = Schedule(epochs, steps, self._design.learning_rate)
         self.crops = Crops(rule.size, crop_side(rule.size), options.flip)
 
     def run(self) -> OpenSetNetwork:
+        if self._options.method == "openmax":
+            return self._with_openmax(self.root())
+        if self._options.method == "mlp-ensemble":
+            return mlp_ensemble.join_members([*map(self._member, range(mlp_ensemble.MEMBERS))])
         if self._options.ensemble is None:
             return self.root()
         return self.join(self.root(), self.part())
@@ -88,10 +92,23 @@ class Trainer:
         torch.manual_seed(self._options.seed)
         return join_networks(self._options.ensemble, root, part, self.crops, self.batches)
 
+    def _with_openmax(self, network: OpenSetNetwork) -> OpenSetNetwork:
+        with torch.no_grad():
+            logits = [
+                network(to_images(block)).logits for block in torch.split(self.batches.pixels, 128)
+            ]
+        head = OpenMax(network.head, torch.cat(logits).cpu(), self.batches.labels.cpu())
+        return OpenSetNetwork(network.backbone, head)
+
+    def _member(self, number: int) -> OpenSetNetwork:
+        network = self._new(self._rule.size, number)
+        batches = mlp_ensemble.with_adversaries(network, self.batches)
+        return self._fit(f"perceptron {number + 1}", network, batches, number)
+
     def _new(self, size: int, member: int) -> OpenSetNetwork:
         torch.manual_seed(self._seed(member))
         rule = self._rule.model_copy(update={"size": size})
-        network = NETWORKS[self._name](rule, len(self._corpus.classes), self._options.method)
+        network = self._design.build(rule, len(self._corpus.classes), self._options.method)
         network.to(self._device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         return network
 
@@ -102,7 +119,8 @@ class Trainer:
         batches: Epoch,
         member: int,
     ) -> OpenSetNetwork:
-        schedule, loss = self._schedule, Loss(self._options.method, XI, WEIGHT)
+        schedule = self._schedule
+        loss = Loss(self._options.loss, self._design.xi, self._design.weight)
         self._reporter.say(f"Training {title} for {schedule.epochs} epochs on {self._device.type}.")
         file = checkpoint_for(
             self._corpus, self._options, self._rule, schedule, loss, network, member

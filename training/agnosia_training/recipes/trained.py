@@ -1,11 +1,13 @@
 """What every recipe returns."""
 
-from dataclasses import dataclass, field
+from collections.abc import Callable
+from dataclasses import dataclass
 
 from agnosia.arrays import Indexes, Mask
 from agnosia.calibration import DEFAULT_FALSE_REJECT, Basis, samples_needed
 from agnosia.errors import DataError
 from agnosia.images import InputRule
+from agnosia.precision import Precision
 from agnosia.scoring import Scored
 from agnosia_training.data.corpus import Corpus
 
@@ -14,17 +16,25 @@ HELD_BACKGROUND = "Held-out background"
 
 
 @dataclass(frozen=True)
-class Trained:
+class Variant:
+    """A graph, and its scores on images that took no part in giving them."""
+
     graph: bytes
+    known: Scored
+    unknown: dict[str, Scored]
+
+
+@dataclass(frozen=True)
+class Trained:
+    fp32: Variant
+    reduce: Callable[[Precision], Variant]  # Scores the same images.
     rule: InputRule
     backbone: str
     corpus: Corpus
     seen: Mask  # The corpus's images that the graph was trained on.
     basis: Basis
     rows: Indexes  # The corpus's images that `known` holds.
-    known: Scored
     duplicate_distance: float
-    unknown: dict[str, Scored] = field(default_factory=dict)
 
 
 def nothing_to_hold_out() -> DataError:

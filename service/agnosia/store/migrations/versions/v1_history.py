@@ -23,7 +23,7 @@ def upgrade() -> None:
         sa.Column("created_at", sa.Double, nullable=False),
         sa.Column("bundle_key", sa.String),
         sa.Column("sample_set", sa.Integer, sa.ForeignKey("sample_sets.id"), nullable=False),
-        sa.Column("calibration", sa.JSON, nullable=False),
+        sa.Column("calibrations", sa.JSON, nullable=False),
         sa.UniqueConstraint("model_version", "bundle_key"),
     )
     op.create_table(

@@ -1,0 +1,108 @@
+"""The models of the Objectosphere paper's experiments: trained once, and scored once."""
+
+import json
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+
+from common import RUNS, agnosia, data, train_once
+
+FOLDER = RUNS / "paper"
+LETTERS = "emnist-letters-train"
+RULES = ("probability", "probability*magnitude")
+
+
+@cache
+def data_set(name: str) -> Path:
+    """Give one of the data's files, or the CIFAR-100 superclasses that play one role."""
+    parts = {"cifar100-background": "train", "cifar100-unknown": "test"}
+    FOLDER.mkdir(parents=True, exist_ok=True)
+    if name not in parts:
+        return data(f"{name}.npz")
+    if not (file := FOLDER / f"{name}.npz").exists():
+        arrays = np.load(data(f"cifar100-{parts[name]}.npz"))
+        wanted = json.loads(data("splits.json").read_text())["cifar100"][name.split("-")[1]]
+        kept = np.isin(arrays["coarse_classes"][arrays["coarse_labels"]], wanted)
+        labels = arrays["classes"][arrays["labels"][kept]]
+        np.savez(file.with_suffix(".partial.npz"), images=arrays["images"][kept], labels=labels)
+        file.with_suffix(".partial.npz").replace(file)
+    return file
+
+
+@dataclass(frozen=True)
+class Model:
+    name: str
+    known: str
+    background: str | None
+    options: tuple[object, ...]
+    unknown: tuple[str, ...]
+    images: int | None = None  # Of the training set, if not all.
+
+    @property
+    def bundle(self) -> Path:
+        known, negatives = data_set(f"{self.known}-train"), self.background
+        if self.images:
+            arrays, known = dict(np.load(known)), FOLDER / f"{self.name}.npz"
+            np.savez(known, **arrays | {k: arrays[k][: self.images] for k in ("images", "labels")})
+        more = ["--background", data_set(negatives)] if negatives else []
+        train_once(FOLDER / self.name, known, *more, *self.options)
+        return FOLDER / self.name
+
+    @property
+    def evaluation(self) -> dict:
+        """What `agnosia evaluate` says, with the unknown sets by name."""
+        if not (file := FOLDER / f"{self.name}-evaluation.json").exists():
+            sets = ["--known", data_set(f"{self.known}-test"), "--unknown"]
+            sets += map(data_set, self.unknown)
+            rules = [f"--score={rule}" for rule in RULES]
+            file.write_text(agnosia("evaluate", self.bundle, *sets, *rules, "--json"))
+        result = json.loads(file.read_text())
+        return result | {"unknown": dict(zip(self.unknown, result["unknown"], strict=True))}
+
+    def against(self, unknown: str, *, scaled: bool = False) -> dict:
+        return self.evaluation["unknown"][unknown]["by_score"][RULES[scaled]]
+
+
+def digits(method: str, full: bool, seed: int = 0, background: str = LETTERS) -> Model:
+    """LeNet++ with the paper's background alone, or for `mlp-ensemble` its perceptrons."""
+    options = ["--method", method, "--no-made-background", "--seed", seed]
+    if method == "mlp-ensemble":
+        options += ["--epochs", 40 if full else 4]
+    else:
+        options += ["--backbone", "lenet++", "--epochs", 70 if full else 4]
+    hard = background == LETTERS
+    name = f"mnist-{method}-{seed}{'' if hard else '-easy'}{'-full' * full}"
+    unknown = ("devanagari", "notmnist-small", "cifar10-test", "emnist-letters-test")
+    uses_background = method in ("background", "entropic", "objectosphere")
+    return Model(name, "mnist", background if uses_background else None, (*options,), unknown)
+
+
+def default_digits() -> Model:
+    unknown = ("devanagari", "notmnist-small", "cifar10-test")
+    return Model("mnist-default", "mnist", LETTERS, (), unknown)
+
+
+def pretrained_cifar() -> Model:
+    """The photo backbone on a part of the training set, with no background image at all."""
+    options = ("--backbone", "tf_efficientnetv2_s.in21k", "--size", 192)
+    return Model(
+        "cifar10-pretrained",
+        "cifar10",
+        None,
+        options,
+        ("svhn-test", "cifar100-unknown", "cifar100-test"),
+        5000,
+    )
+
+
+def cifar(method: str, full: bool) -> Model:
+    options = ("--method", method, "--no-made-background", "--backbone", "resnet18-1024")
+    return Model(
+        f"cifar10-{method}{'-full' * full}",
+        "cifar10",
+        None if method == "softmax" else "cifar100-background",
+        (*options, "--flip", "--epochs", 200 if full else 10),
+        ("svhn-test", "cifar100-unknown"),
+    )

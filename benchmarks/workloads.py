@@ -1,0 +1,96 @@
+"""The bundles and images on which speed is measured, and the floor under any server."""
+
+import multiprocessing
+import time
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import cycle, islice
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+from agnosia import Classifier
+from agnosia.bundle import Bundle, digits_path
+from agnosia.hardware import cores
+from agnosia.images import decode_all
+from common import RUNS, data, train_once, unpacked
+
+WORKLOADS = ("resnet", "resnet-12mp", "default", "digits")
+_SIZES = {"resnet": (500, 375), "default": (500, 375), "resnet-12mp": (4000, 3000)}
+
+
+@dataclass(frozen=True)
+class Workload:
+    name: str
+
+    @cached_property
+    def bundle(self) -> Path:
+        if self.name == "digits":
+            return digits_path()
+        from photos import grocery_tasks  # It imports torch.
+
+        task, resnet = grocery_tasks()[0], self.name.startswith("resnet")
+        bundle = RUNS / (f"{task.name}-resnet" if resnet else task.name)
+        options = ["--backbone", "resnet18.a1_in1k"] if resnet else []
+        train_once(bundle, task.folder(task.known, "known"), *options)
+        return bundle
+
+    @cached_property
+    def files(self) -> list[Path]:
+        """Test images of MNIST as PNG, or of Grocery as JPEG, enlarged with a camera's grain."""
+        size = _SIZES.get(self.name)
+        folder = RUNS / "data" / ("speed-{}x{}".format(*size) if size else "speed-digits")
+        if not folder.exists():
+            (partial := folder.with_suffix(".partial")).mkdir(parents=True, exist_ok=True)
+            _save_photos(partial, size) if size else _save_digits(partial)
+            partial.rename(folder)
+        return sorted(folder.iterdir())
+
+    def floor(self, device: str, seconds: float, *, every_graph: bool = False) -> float:
+        """Images a second from decoding and the engine alone, in a process for each core."""
+        context = multiprocessing.get_context("spawn")
+        barrier, rates = context.Barrier(cores()), context.SimpleQueue()
+        arguments = self.bundle, self.files[:200], device, seconds, every_graph, barrier, rates
+        workers = [context.Process(target=_work, args=arguments) for _ in range(cores())]
+        for worker in workers:
+            worker.start()
+        for worker in workers:
+            worker.join()
+            assert worker.exitcode == 0
+        return sum(rates.get() for _ in workers)
+
+
+def _work(bundle, files, device, seconds, every_graph, barrier, rates) -> None:
+    classifier = Classifier(Bundle.load(bundle), device, threads=1)
+    engines = classifier.engines().values() if every_graph else [classifier.engine]
+    contents, batch = cycle([file.read_bytes() for file in files]), classifier.engine.max_batch
+
+    def step() -> None:
+        pixels, _ = decode_all(islice(contents, batch), classifier.manifest.input)
+        for engine in engines:
+            engine.run(pixels)
+
+    step()
+    barrier.wait()
+    began, count = time.perf_counter(), 0
+    while time.perf_counter() - began < seconds:
+        step()
+        count += batch
+    rates.put(count / (time.perf_counter() - began))
+
+
+def _save_digits(folder: Path) -> None:
+    for number, image in enumerate(np.load(data("mnist-test.npz"))["images"][:1000]):
+        Image.fromarray(image).save(folder / f"{number:04}.png")
+
+
+def _save_photos(folder: Path, size: tuple[int, int]) -> None:
+    random, large = np.random.default_rng(0), size[0] > 1000
+    files = sorted(unpacked("grocery").glob("grocery/test/*/*"))
+    for number, file in enumerate(random.permutation(files)[: 12 if large else 200]):
+        with Image.open(file) as image:
+            pixels = np.asarray(image.convert("RGB").resize(size, Image.Resampling.BICUBIC))
+        grain = random.integers(-5, 6, (*pixels.shape[:2], 1), np.int16) if large else np.int16(0)
+        photo = Image.fromarray((pixels + grain).clip(0, 255).astype(np.uint8))
+        photo.save(folder / f"{number:04}.jpg", quality=90)

@@ -1,0 +1,82 @@
+import numpy as np
+import onnx
+import pytest
+import torch
+
+from agnosia import Classifier
+from agnosia.bundle import Bundle, digits_path
+from agnosia.engine import Engine
+from agnosia.images import InputRule, decode_all
+from agnosia.progress import Reporter
+from agnosia_training import agreement, rewrites
+from agnosia_training.export import export
+from agnosia_training.networks.small import small_network
+from agnosia_training.options import Options
+from agnosia_training.pipeline import train
+from agnosia_training.recipes import holdout
+from agnosia_training.reduce import reduce_graph
+from support import characters
+
+DIGITS = Bundle.load(digits_path())
+RULE = DIGITS.manifest.input
+
+
+@pytest.mark.parametrize(("precision", "tolerance"), [("int8", 2), ("fp16", 0.2)])
+def test_a_reduced_graph_is_smaller_and_scores_like_fp32(precision, tolerance):
+    pixels, _ = decode_all(characters("0123456789KM" * 6), RULE)
+    graph = reduce_graph(DIGITS.graphs["fp32"], precision, RULE, pixels[:36])
+    onnx.checker.check_model(graph)
+    ours, full = (Engine(g, RULE, "cpu").run(pixels[36:]) for g in (graph, DIGITS.graphs["fp32"]))
+    assert len(graph) < 0.85 * len(DIGITS.graphs["fp32"])
+    assert 0 < np.abs(ours.score - full.score).max() < tolerance
+    assert b"/tmp" not in graph
+
+
+def test_folding_keeps_the_results_even_where_a_norm_reverses_the_order():
+    torch.manual_seed(0)
+    rule = InputRule(size=20, channels=3)
+    network = small_network(rule, 3, "objectosphere")
+    norms = [m for m in network.modules() if isinstance(m, torch.nn.BatchNorm2d)]
+    for norm in norms:
+        for values in (norm.weight.data, norm.bias.data, norm.running_mean, norm.running_var):
+            values.uniform_(0.1, 1)
+    norms[-1].weight.data[::2] *= -1
+    pixels = np.random.default_rng(0).integers(256, size=(10, *rule.shape), dtype=np.uint8)
+    graph = export(network, "objectosphere", rule, pixels).graph
+    model = onnx.load_from_string(graph)
+    rewrites.fold_norms_after_pooling(model)
+    assert [node.op_type for node in model.graph.node].count("BatchNormalization") == 1
+    before, after = (Engine(g, rule, "cpu").run(pixels) for g in (graph, model.SerializeToString()))
+    np.testing.assert_allclose(after.embedding, before.embedding, atol=1e-4)
+
+
+@pytest.fixture(scope="module")
+def known(tmp_path_factory):
+    labels, file = np.array(list("047" * 250)), tmp_path_factory.mktemp("reduce") / "known.npz"
+    np.savez(file, images=characters(labels), labels=labels)
+    return file
+
+
+@pytest.mark.parametrize(
+    ("gain", "spoilt", "device", "served"),
+    [
+        (2, False, "cpu", "int8"),
+        (1, False, "cpu", "fp32"),
+        (2, True, "cpu", "fp32"),
+        pytest.param(2, False, "cuda", "fp16", marks=pytest.mark.gpu),
+    ],
+)
+def test_a_reduced_graph_is_kept_only_if_faster_and_in_agreement(
+    known, tmp_path, monkeypatch, gain, spoilt, device, served
+):
+    monkeypatch.setattr(agreement, "_speed_up", lambda *_: gain)
+    if spoilt:  # Ranges taken from blank images clip every real one.
+        monkeypatch.setattr(holdout, "reduce_graph", lambda *a: reduce_graph(*a[:3], a[3] * 0))
+    outcome = train(Options(known=known, out=tmp_path / "m", epochs=12, device=device), Reporter())
+    model = Classifier.load(tmp_path / "m", device)
+    assert model.precision == served
+    assert ("int8 is not used: it runs" in "".join(outcome.summary)) == (served == "fp32")
+    # The threshold rests on the served graph's own scores.
+    own = [v.score for v in model.classify_many(s.source for s in outcome.trial.known.samples)]
+    for stored in model.manifest.graphs[served].samples.known:
+        assert np.abs(own - stored).min() < 1e-3

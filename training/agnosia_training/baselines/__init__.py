@@ -1,0 +1,1 @@
+"""The methods with which the Objectosphere paper compares its own. They use no background."""

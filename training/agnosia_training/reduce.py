@@ -1,0 +1,176 @@
+"""A graph in reduced precision: static INT8 for CPUs, and fp16 for CUDA.
+
+The backbone's layers are reduced, and in INT8 also a large feature layer. The pooling, the logits
+and the score stay in float32. Every range is fixed, so no score depends on its batch.
+"""
+
+import logging
+import math
+import tempfile
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from itertools import takewhile
+from pathlib import Path
+
+import numpy as np
+import onnx
+from onnx import numpy_helper
+
+from agnosia.arrays import Floats
+from agnosia.engine import Engine, runtime
+from agnosia.errors import TrainingError
+from agnosia.images import InputRule, Pixels
+from agnosia.precision import Precision
+from agnosia_training import rewrites
+from agnosia_training.export import BACKBONE
+
+_BETWEEN = {"Conv", "Relu", "Sigmoid", "Mul", "Add", "MaxPool", "GlobalAveragePool"}
+_LARGE_LAYER = 2**15  # Weights.
+_VALUES = 20_000  # Kept of each tensor for each example.
+_SIGMOID_FLOOR = -7  # Below it, both the sigmoid and x·sigmoid(x) are as good as 0.
+_CLIPPING_COST = 0.3  # Beside rounding. Errors in a few extreme values average out in pooling.
+
+
+def reduce_graph(graph: bytes, precision: Precision, rule: InputRule, examples: Pixels) -> bytes:
+    runtime()  # Imports ONNX Runtime without its telemetry, before its tools do.
+    model = onnx.load_from_string(graph)
+    with _quietly():
+        return _to_fp16(model) if precision == "fp16" else _to_int8(model, rule, examples)
+
+
+def _to_fp16(model: onnx.ModelProto) -> bytes:
+    from onnxruntime.transformers.float16 import convert_float_to_float16
+    from onnxruntime.transformers.onnx_model import OnnxModel
+
+    inner = {node.name for node in _trunk(model)}
+    kept = [node.name for node in model.graph.node if node.name not in inner]
+    model = convert_float_to_float16(model, keep_io_types=True, node_block_list=kept)
+    OnnxModel.graph_topological_sort(model.graph, is_deterministic=True)
+    graph: bytes = model.SerializeToString()
+    return graph
+
+
+def _to_int8(model: onnx.ModelProto, rule: InputRule, examples: Pixels) -> bytes:
+    from onnxruntime.quantization import QuantType, quantize_static
+
+    rewrites.fold_norms_after_pooling(model)
+    rewrites.means_as_pooling(model)
+    rewrites.widen_input_constants(model, rule)
+    rewrites.drop_unused_weights(model)
+    nodes = _backbone_nodes(model, rule) + _feature_layers(model)
+    if not nodes:
+        raise TrainingError("It has no layer that INT8 would speed up.")
+    weights = {tensor.name for tensor in model.graph.initializer}
+    tensors = [
+        node.output[0] for node in nodes if node.op_type in ("Conv", "Relu", "Mul", "Add")
+    ] + [node.input[0] for node in nodes if node.op_type in ("MatMul", "Gemm")]
+    tensors = [name for name in dict.fromkeys(tensors) if name not in weights]
+    floors = {node.input[0]: _SIGMOID_FLOOR for node in nodes if node.op_type == "Sigmoid"}
+    floors |= {node.input[0]: 0 for node in nodes if node.op_type == "Relu"}
+    ranges = {
+        name: [_best_range(values, floors.get(name))]
+        for name, values in _sample(model, tensors, rule, examples).items()
+        if floors.get(name) != 0  # The ReLU merges with it, and gives the range.
+    }
+    with tempfile.TemporaryDirectory() as folder:
+        quantize_static(
+            model,
+            file := Path(folder, "int8.onnx"),
+            _Reader(examples),
+            per_channel=True,
+            activation_type=QuantType.QUInt8,
+            nodes_to_quantize=[node.name for node in nodes],
+            extra_options={
+                "TensorQuantOverrides": ranges,
+                "OpTypesToExcludeOutputQuantization": ["Gemm"],
+            },
+        )
+        model = onnx.load(file)
+    del model.graph.value_info[:], model.metadata_props[:]
+    graph: bytes = model.SerializeToString()
+    return graph
+
+
+def _trunk(model: onnx.ModelProto) -> list[onnx.NodeProto]:
+    """Return the nodes from the first layer with weights to the last."""
+    weights = {tensor.name: tensor for tensor in model.graph.initializer}
+    layers = [
+        number
+        for number, node in enumerate(model.graph.node)
+        if node.name.startswith(BACKBONE)
+        and node.op_type in ("Conv", "MatMul", "Gemm")
+        and node.input[1] in weights
+        and (node.op_type == "Conv" or numpy_helper.to_array(weights[node.input[1]]).min() < 0)
+    ]  # A product with no negative weight is a pooling window.
+    return list(model.graph.node[layers[0] : layers[-1] + 1])
+
+
+def _backbone_nodes(model: onnx.ModelProto, rule: InputRule) -> list[onnx.NodeProto]:
+    """Take a convolutional trunk whole. In a transformer, only products with weights are safe."""
+    trunk, weights = _trunk(model), {tensor.name for tensor in model.graph.initializer}
+    if any(node.op_type == "LayerNormalization" for node in trunk):
+        return [node for node in trunk if node.op_type == "MatMul" and node.input[1] in weights]
+    nodes = list(model.graph.node)
+    convolutions = [nodes.index(node) for node in trunk if node.op_type == "Conv"]
+    if rule.channels == 1:  # On one channel, the first is five times as fast in float32.
+        del convolutions[:1]
+    if not convolutions:
+        return []
+    body, rest = nodes[convolutions[0] : convolutions[-1] + 1], nodes[convolutions[-1] + 1 :]
+    body += takewhile(lambda node: node.op_type in ("Relu", "MaxPool"), rest)
+    return [node for node in body if node.op_type in _BETWEEN]
+
+
+def _feature_layers(model: onnx.ModelProto) -> list[onnx.NodeProto]:
+    """Find the large linear layers with a bias. No logit layer has one."""
+    sizes = {tensor.name: math.prod(tensor.dims) for tensor in model.graph.initializer}
+    linear = (node for node in model.graph.node if node.op_type == "Gemm" and len(node.input) == 3)
+    return [node for node in linear if sizes.get(node.input[1], 0) >= _LARGE_LAYER]
+
+
+def _sample(
+    model: onnx.ModelProto, tensors: list[str], rule: InputRule, examples: Pixels
+) -> dict[str, Floats]:
+    engine = Engine(rewrites.with_outputs(model.SerializeToString(), tensors), rule, "cpu")
+    parts: dict[str, list[Floats]] = {name: [] for name in tensors}
+    for pixels in examples:
+        outputs = engine.compute(pixels[None])
+        for name, own in parts.items():
+            own.append(outputs[name].ravel()[:: outputs[name].size // _VALUES | 1].copy())
+    return {name: np.concatenate(own) for name, own in parts.items()}
+
+
+def _best_range(values: Floats, floor: int | None) -> dict[str, np.float32]:
+    """Choose the range of 256 levels with the least squared error from clipping and rounding."""
+    counts, edges = np.histogram(values if floor is None else values.clip(min=floor), 1024)
+    centres, shares = (edges[1:] + edges[:-1]) / 2, np.linspace(0.3, 1, 15)
+    lows = min(edges[0], 0) * (shares if floor is None else shares[-1:])
+    highs = max(edges[-1], 1e-6) * shares
+    below = (lows[:, None] - centres).clip(min=0) ** 2 @ counts
+    above = (centres - highs[:, None]).clip(min=0) ** 2 @ counts
+    rounding = len(values) * ((highs - lows[:, None]) / 255) ** 2 / 12
+    errors = _CLIPPING_COST * (below[:, None] + above) + rounding
+    low, high = np.unravel_index(errors.argmin(), errors.shape)
+    return {"rmin": np.float32(lows[low]), "rmax": np.float32(highs[high])}
+
+
+class _Reader:
+    """ONNX Runtime's protocol for the images that give the remaining tensors their ranges."""
+
+    def __init__(self, examples: Pixels) -> None:
+        self._feeds = ({"pixels": pixels[None]} for pixels in examples)
+
+    def get_next(self) -> dict[str, Pixels] | None:
+        return next(self._feeds, None)
+
+
+@contextmanager
+def _quietly() -> Iterator[None]:
+    """The tools give advice meant for their own users, through the root logger."""
+    logging.disable(logging.WARNING)
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            yield
+    finally:
+        logging.disable(logging.NOTSET)
