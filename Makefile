@@ -2,7 +2,7 @@ PYTHON ?= python3
 SERVE := .venv-serve
 DEV := .venv
 
-.PHONY: serve install test lint test-gpu digits digits-latent test-image
+.PHONY: serve install test lint test-gpu test-ray digits digits-latent test-image
 
 # Serves the digits, or `make serve ARGS="my-model --port 9000"`. Installs no torch.
 serve: $(SERVE)/installed
@@ -23,7 +23,12 @@ lint: $(DEV)/installed
 test-gpu: $(DEV)/installed
 	nvidia-smi
 	$(DEV)/bin/pytest -m gpu
-	$(DEV)/bin/python benchmarks/speed.py --device cuda
+	$(DEV)/bin/python benchmarks/servers.py --device cuda
+	$(DEV)/bin/python benchmarks/interfaces.py --device cuda
+
+# A Ray cluster of two nodes, in a network namespace of its own. It needs root and PostgreSQL.
+test-ray: $(DEV)/installed
+	$(DEV)/bin/pytest -m cluster
 
 digits digits-latent: $(DEV)/installed
 	$(DEV)/bin/python models/build.py $@
@@ -39,5 +44,5 @@ $(SERVE)/installed: pyproject.toml
 
 $(DEV)/installed: pyproject.toml
 	$(PYTHON) -m venv $(DEV)
-	$(DEV)/bin/pip install --quiet --editable '.[train,postgres,dev]'
+	$(DEV)/bin/pip install --quiet --editable '.[train,postgres,ray,dev]'
 	touch $@

@@ -103,8 +103,9 @@ def peer(name: str, work: Workload, device: str, batch: int, same: bool) -> Iter
         process = subprocess.Popen(command, cwd=FOLDER, env=environment, stdout=log, stderr=log)
         running = Running(f"http://127.0.0.1:{port}", process.pid, PEERS[name])
         try:
+            deadline = time.monotonic() + 60
             while not _answers(running, work):
-                assert process.poll() is None, f"{name} did not start: see {log.name}"
+                assert time.monotonic() < deadline, f"{name} does not answer: see {log.name}"
                 time.sleep(0.2)
             yield running
         finally:

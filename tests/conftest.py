@@ -9,6 +9,7 @@ from playwright.sync_api import sync_playwright
 
 from agnosia import Classifier
 from agnosia.engine import has_nvidia_driver
+from postgres import running_postgres
 from support import Server
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
@@ -62,6 +63,12 @@ def server(tmp_path_factory):
 @pytest.fixture
 def own_server(tmp_path):
     with Server(tmp_path) as running:
+        yield running
+
+
+@pytest.fixture
+def postgres():
+    with running_postgres() as running:
         yield running
 
 

@@ -12,7 +12,7 @@ class Classify(mosec.Worker):
         self.model = Model()
 
     def deserialize(self, data: bytes):
-        return self.model.decode(data)
+        return self.model.decode(bytes(data))
 
     def forward(self, data):
         return self.model.predict(data) if BATCH > 1 else self.model.predict([data])[0]

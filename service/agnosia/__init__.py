@@ -1,7 +1,15 @@
 """Image classifiers that say "unknown" at an error rate you choose."""
 
 from agnosia.classifier import Classifier
-from agnosia.errors import AgnosiaError, BundleError, DeviceError, ImageError
+from agnosia.errors import AgnosiaError, BundleError, DeviceError, ImageError, ServiceError
 from agnosia.verdict import Verdict
 
-__all__ = ["AgnosiaError", "BundleError", "Classifier", "DeviceError", "ImageError", "Verdict"]
+__all__ = [
+    "AgnosiaError",
+    "BundleError",
+    "Classifier",
+    "DeviceError",
+    "ImageError",
+    "ServiceError",
+    "Verdict",
+]

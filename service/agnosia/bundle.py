@@ -59,6 +59,7 @@ class Manifest(BaseModel):
     ensemble: Ensemble | None = None
     background_classes: list[str]
     duplicate_distance: float
+    group_distance: float = Field(gt=0)
     graphs: dict[Precision, Graph]
     seen: StoredDigests
 

@@ -10,7 +10,7 @@ from typing import Annotated, Literal, Self
 import numpy as np
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
-from agnosia.arrays import Floats, Mask, StoredFloats
+from agnosia.arrays import Floats, Mask, StoredFloats, StoredMask
 from agnosia.errors import CalibrationError
 from agnosia.precision import Precision
 
@@ -45,6 +45,7 @@ class SampleScores(BaseModel):
     trained_background: bool = False
     known: StoredFloats
     unknown: StoredFloats
+    correct: StoredMask | None = None  # Of the known images, if they came with their classes.
 
 
 class ErrorRates(BaseModel):

@@ -17,6 +17,7 @@ from agnosia.images import Source
 
 MAX_IMAGES = 1_000_000
 MAX_NPZ_BYTES = 8 * 2**30
+REVIEW_MARK = "agnosia-review-"
 
 _CLUTTER = {"__macosx", "thumbs.db", "ehthumbs.db", "desktop.ini", "@eadir", "icon\r"}
 _SPLITS = {
@@ -37,6 +38,11 @@ class Sample:
     source: Source
     label: str | None = None
     folder: str = ""
+
+    @property
+    def reviewed(self) -> bool:
+        """Tell whether the review queue exported it. It then scored low, and is no fair sample."""
+        return REVIEW_MARK in self.name.replace("\\", "/").rpartition("/")[2]
 
 
 @dataclass
@@ -98,6 +104,10 @@ def is_clutter(name: str) -> bool:
     return name.startswith(".") or name.lower() in _CLUTTER
 
 
+def means_background(folder: str) -> bool:
+    return _NOT_A_CLASS.fullmatch(folder) is not None
+
+
 def listing(names: list[str]) -> str:
     """Format names for a note, one a line."""
     return "".join(f"\n  {name}" for name in names)
@@ -153,7 +163,7 @@ def _split_or_classes(
         dataset.notes.append(f"Left out, because they are in no class folder:{listing(loose)}")
     for sample in samples:
         if sample.label is not None:
-            other = sample.label not in classes and _NOT_A_CLASS.fullmatch(sample.label)
+            other = sample.label not in classes and means_background(sample.label)
             (dataset.others if other else dataset.samples).append(sample)
     if not dataset.samples:
         raise DataError(f"{path} holds no class folder with images.")

@@ -82,6 +82,14 @@ class UnavailableError(AgnosiaError):
     status = 503
 
 
+class ServiceError(AgnosiaError):
+    """A client's request was refused with `status`, or did not reach the service (503)."""
+
+    def __init__(self, message: str, status: int = 503) -> None:
+        super().__init__(message)
+        self.status = status
+
+
 def describe_faults(faults: Iterable[Mapping[str, Any]]) -> str:
     """Put pydantic's validation errors in one line, without the values, which may be secret."""
     return "; ".join(

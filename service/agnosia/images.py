@@ -20,7 +20,7 @@ from agnosia import glyphs
 from agnosia.errors import ImageError, TooLargeError, UnsupportedImageError
 
 Pixels = NDArray[np.uint8]
-Source = str | os.PathLike[str] | bytes | Image.Image | Pixels
+Source = str | os.PathLike[str] | bytes | bytearray | Image.Image | Pixels
 
 FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "AVIF", "HEIF")
 MAX_PIXELS = 250_000_000
@@ -150,8 +150,8 @@ def _prepare_pillow() -> None:
         Image.MAX_IMAGE_PIXELS = max(Image.MAX_IMAGE_PIXELS, MAX_PIXELS)
 
 
-def _stream(source: str | os.PathLike[str] | bytes) -> IO[bytes]:
-    if isinstance(source, bytes):
+def _stream(source: str | os.PathLike[str] | bytes | bytearray) -> IO[bytes]:
+    if isinstance(source, (bytes, bytearray)):
         return io.BytesIO(source)
     try:
         return Path(source).open("rb")

@@ -66,12 +66,14 @@ class LeftOut(BaseModel):
     unreadable: list[str] = []
     seen_in_training: int = 0
     duplicates: int = 0
+    from_review: int = 0
 
     def notes(self) -> list[str]:
         reasons = [
             (self.unreadable, f"Left out, because they cannot be read:{listing(self.unreadable)}"),
             (self.seen_in_training, f"Left out {self.seen_in_training:,} that training saw."),
             (self.duplicates, f"Left out {self.duplicates:,} repeats and near-duplicates."),
+            (self.from_review, f"Left out {self.from_review:,} from the review queue, as biased."),
         ]
         return [note for applies, note in reasons if applies]
 
@@ -122,14 +124,27 @@ def score_for_calibration(
         raise DataError(f"Calibration takes at most {MAX_CALIBRATION_SAMPLES:,} images.")
     manifest, engines, left_out = classifier.manifest, classifier.engines(), LeftOut()
 
-    def distinct(samples: Sequence[Sample]) -> list[Floats]:
-        scored = score_unseen(manifest, [*engines.values()], samples, left_out, advance)
-        first = np.unique(originals(scored[0].sketches, manifest.duplicate_distance))
-        left_out.duplicates += len(scored[0].samples) - len(first)
-        return [own.score[first] for own in scored]
+    def distinct(samples: Sequence[Sample]) -> list[Scored]:
+        fair = [sample for sample in samples if not sample.reviewed]
+        left_out.from_review += len(samples) - len(fair)
+        scored = score_unseen(manifest, [*engines.values()], fair, left_out, advance)
+        first = originals(scored[0].sketches, manifest.duplicate_distance) == range(
+            len(scored[0].score)
+        )
+        left_out.duplicates += int((~first).sum())
+        return [own.only(first) for own in scored]
 
-    background = not {sample.label for sample in unknown}.isdisjoint(manifest.background_classes)
-    return {
-        precision: SampleScores(known=ours, unknown=others, trained_background=background)
-        for precision, ours, others in zip(engines, distinct(known), distinct(unknown), strict=True)
-    }, left_out
+    def scores(ours: Scored, others: Scored) -> SampleScores:
+        labels, classes = [sample.label for sample in ours.samples], manifest.classes
+        correct = [label == classes[i] for label, i in zip(labels, ours.closest, strict=True)]
+        return SampleScores(
+            known=ours.score,
+            unknown=others.score,
+            correct=np.array(correct, bool) if {*labels} <= {*classes} else None,
+            trained_background=not {s.label for s in unknown}.isdisjoint(
+                manifest.background_classes
+            ),
+        )
+
+    each = map(scores, distinct(known), distinct(unknown))
+    return dict(zip(engines, each, strict=True)), left_out

@@ -1,11 +1,5 @@
-import os
-import shutil
-import socket
-import subprocess
-import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
-from pathlib import Path
 
 import psutil
 import pytest
@@ -16,47 +10,9 @@ from alembic.migration import MigrationContext
 from agnosia.calibration import Target, calibrate_each
 from agnosia.errors import DataError, UnavailableError
 from agnosia.store import History, SampleSet, history
-from agnosia.store.database import connect, migrate
-from agnosia.store.tables import metadata
+from agnosia.store.database import connect, migrate, upgrade
+from agnosia.store.tables import NEWEST, metadata, version
 from support import Server, run, wait_for
-
-
-class Postgres:
-    """A PostgreSQL server of the test's own, on loopback."""
-
-    def __init__(self, programs, folder):
-        self._programs, self._data = programs, folder
-        self._user = {"user": "nobody"} if os.geteuid() == 0 else {}  # It refuses to run as root.
-        if self._user:
-            shutil.chown(folder, "nobody")
-        with socket.create_server(("127.0.0.1", 0)) as probe:
-            self._port = probe.getsockname()[1]
-        self.url = f"postgresql://test:hidden@127.0.0.1:{self._port}/postgres"
-        self._call("initdb", "--username=test", "--auth=trust", "--no-sync")
-
-    def start(self):
-        self._call("pg_ctl", "start", "-l", "log", "-o", f"-p {self._port} -h 127.0.0.1 -k ''")
-
-    def stop(self, check=True):
-        self._call("pg_ctl", "stop", "-m", "immediate", check=check)
-
-    def _call(self, program, *arguments, check=True):
-        command = [self._programs / program, "-D", self._data, *arguments]
-        subprocess.run(command, check=check, capture_output=True, cwd=self._data, **self._user)
-
-
-@pytest.fixture
-def postgres():
-    initdb = shutil.which("initdb") or max(
-        Path("/usr/lib/postgresql").glob("*/bin/initdb"), default=None
-    )
-    if not initdb:
-        pytest.skip("PostgreSQL is not installed")
-    with tempfile.TemporaryDirectory() as folder:
-        server = Postgres(Path(initdb).parent, folder)
-        server.start()
-        yield server
-        server.stop(check=False)
 
 
 @pytest.fixture(params=["sqlite", "postgresql"])
@@ -71,11 +27,16 @@ def database(request, tmp_path):
 
 
 def test_migrations_give_the_declared_tables_and_refuse_a_newer_database(database):
-    migrate(database)
+    metadata.drop_all(database)
     with database.begin() as connection:
-        context = MigrationContext.configure(connection, opts={"version_table": "agnosia_version"})
-        assert compare_metadata(context, metadata) == []
-        connection.execute(sa.text("UPDATE agnosia_version SET version_num = 'future'"))
+        upgrade(connection)
+        assert connection.scalar(version.select()) == NEWEST
+        declared = sa.MetaData()
+        for table in set(metadata.tables.values()) - {version}:
+            table.to_metadata(declared)
+        context = MigrationContext.configure(connection, opts={"version_table": version.name})
+        assert compare_metadata(context, declared) == []
+        connection.execute(version.update().values(version_num="future"))
     with pytest.raises(DataError, match="newer release"):
         migrate(database)
 

@@ -20,7 +20,7 @@ from agnosia.progress import Reporter
 from agnosia.scoring import LeftOut
 from agnosia_training.agreement import candidates
 from agnosia_training.data.corpus import find_files
-from agnosia_training.data.groups import capture_times, distinct
+from agnosia_training.data.groups import capture_times, distinct, group_distance
 from agnosia_training.export import score_rule
 from agnosia_training.options import Options
 from agnosia_training.recipes.choice import run_recipe
@@ -59,11 +59,15 @@ def train(options: Options, reporter: Reporter) -> Outcome:
 def _bundle(trained: Trained, options: Options) -> tuple[Bundle, list[str]]:
     corpus, known = trained.corpus, trained.fp32.known
     times = capture_times(known.samples)
-    once = distinct(known.sketches, corpus.labels[trained.rows], times, trained.duplicate_distance)
+    labels = corpus.labels[trained.rows]
+    once = distinct(known.sketches, labels, times, trained.duplicate_distance)
 
     def describe(variant: Variant) -> Graph:
         scores = variant.known.score[once]
-        samples = SampleScores(basis=trained.basis, known=scores, unknown=scores[:0])
+        correct = (variant.known.closest == labels)[once]
+        samples = SampleScores(
+            basis=trained.basis, known=scores, unknown=scores[:0], correct=correct
+        )
         rate = options.max_false_reject or max(
             DEFAULT_FALSE_REJECT, best_supported_rate(len(scores))
         )
@@ -88,6 +92,7 @@ def _bundle(trained: Trained, options: Options) -> tuple[Bundle, list[str]]:
         ensemble=options.ensemble,
         background_classes=corpus.background_classes,
         duplicate_distance=trained.duplicate_distance,
+        group_distance=group_distance(known.sketches, labels),
         graphs=entries,
         seen=np.sort(short_digests(corpus.digests[trained.seen])),
     )

@@ -29,7 +29,6 @@ _BETWEEN = {"Conv", "Relu", "Sigmoid", "Mul", "Add", "MaxPool", "GlobalAveragePo
 _LARGE_LAYER = 2**15  # Weights.
 _VALUES = 20_000  # Kept of each tensor for each example.
 _SIGMOID_FLOOR = -7  # Below it, both the sigmoid and x·sigmoid(x) are as good as 0.
-_CLIPPING_COST = 0.3  # Beside rounding. Errors in a few extreme values average out in pooling.
 
 
 def reduce_graph(graph: bytes, precision: Precision, rule: InputRule, examples: Pixels) -> bytes:
@@ -73,6 +72,7 @@ def _to_int8(model: onnx.ModelProto, rule: InputRule, examples: Pixels) -> bytes
         for name, values in _sample(model, tensors, rule, examples).items()
         if floors.get(name) != 0  # The ReLU merges with it, and gives the range.
     }
+    _round_kernels(model, nodes)
     with tempfile.TemporaryDirectory() as folder:
         quantize_static(
             model,
@@ -129,6 +129,28 @@ def _feature_layers(model: onnx.ModelProto) -> list[onnx.NodeProto]:
     return [node for node in linear if sizes.get(node.input[1], 0) >= _LARGE_LAYER]
 
 
+def _round_kernels(model: onnx.ModelProto, nodes: list[onnx.NodeProto]) -> None:
+    """Put convolutions' weights on the INT8 grid, so that each kernel's rounding errors cancel.
+
+    Neighbouring inputs are alike, so it is the errors' sum that reaches the output.
+    """
+    names = {node.input[1] for node in nodes if node.op_type == "Conv"}
+    for tensor in (tensor for tensor in model.graph.initializer if tensor.name in names):
+        weights = numpy_helper.to_array(tensor)
+        taps = weights[0, 0].size if weights[0, 0].size > 1 else weights[0].size
+        kernels = weights.reshape(len(weights), -1, taps)
+        step = np.abs(kernels).max((1, 2), keepdims=True).clip(min=1e-30) / 127
+        levels = (kernels / step).round()
+        errors = kernels / step - levels
+        owed = errors.sum(2, keepdims=True).round()
+        # The extreme levels set the step, and must stay.
+        merit = np.where(np.abs(levels) == 127, -1, errors * np.sign(owed))
+        levels += np.sign(owed) * ((-merit).argsort(2).argsort(2) < np.abs(owed)) * (merit > 0)
+        tensor.CopyFrom(
+            numpy_helper.from_array((levels * step).reshape(weights.shape), tensor.name)
+        )
+
+
 def _sample(
     model: onnx.ModelProto, tensors: list[str], rule: InputRule, examples: Pixels
 ) -> dict[str, Floats]:
@@ -150,7 +172,7 @@ def _best_range(values: Floats, floor: int | None) -> dict[str, np.float32]:
     below = (lows[:, None] - centres).clip(min=0) ** 2 @ counts
     above = (centres - highs[:, None]).clip(min=0) ** 2 @ counts
     rounding = len(values) * ((highs - lows[:, None]) / 255) ** 2 / 12
-    errors = _CLIPPING_COST * (below[:, None] + above) + rounding
+    errors = below[:, None] + above + rounding
     low, high = np.unravel_index(errors.argmin(), errors.shape)
     return {"rmin": np.float32(lows[low]), "rmax": np.float32(highs[high])}
 

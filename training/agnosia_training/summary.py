@@ -37,5 +37,5 @@ def summarise(trial: Trial) -> list[str]:
         if c.false_reject_rate >= 0.5
     ]
     if unchecked := sorted(set(trial.manifest.classes) - {c.label for c in result.classes}):
-        lines.append(f"Too few different images to check: {', '.join(unchecked)}.")
+        lines.append(f"Too few images that can be held out to check: {', '.join(unchecked)}.")
     return lines

@@ -1,3 +1,4 @@
+import gc
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -17,12 +18,16 @@ def serve(
     database: Annotated[
         str | None, Option(help="An SQLite file or a postgresql:// URL, for calibrations.")
     ] = None,
+    keep: Annotated[
+        int | None, Option(help="Store up to this many rejected or borderline images for review.")
+    ] = None,
     log_level: Annotated[
         Literal["debug", "info", "warning", "error"] | None, Option(show_default="info")
     ] = None,
 ) -> None:
     """Serve a bundle over HTTP. Each option is also an AGNOSIA_* variable."""
     given: dict[str, Any] = {name: value for name, value in locals().items() if value is not None}
+    gc.set_threshold(20_000)  # Each collection slows the start, and later stalls every request.
     from agnosia.web import server
     from agnosia.web.settings import Settings
 

@@ -64,7 +64,8 @@ def train(
     """Train, export and calibrate a model. Run it again to resume after an interruption."""
     arguments = {**locals(), "background": background or []}
     with training_extra():
-        from agnosia_training import pipeline
+        from agnosia_training import distributed, pipeline
         from agnosia_training.options import Options
 
-    show(*pipeline.train(Options(**arguments), Reporter()).summary)
+    with distributed.together(device):
+        show(*pipeline.train(Options(**arguments), Reporter(quiet=distributed.rank() > 0)).summary)

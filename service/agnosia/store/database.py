@@ -8,6 +8,7 @@ import sqlalchemy as sa
 from sqlalchemy import exc
 
 from agnosia.errors import DataError, UnavailableError
+from agnosia.store.tables import NEWEST, metadata, version
 
 _POSTGRES_LOCK = 0x61676E6F
 
@@ -45,6 +46,7 @@ def transaction(engine: sa.Engine, *, write: bool = False) -> Iterator[sa.Connec
     try:
         with engine.begin() as connection:
             if write and engine.name == "sqlite":
+                connection.exec_driver_sql("PRAGMA secure_delete = ON")  # A deleted image is gone.
                 connection.exec_driver_sql("BEGIN IMMEDIATE")
             elif write:
                 connection.exec_driver_sql("SET LOCAL lock_timeout = '10s'")
@@ -57,14 +59,22 @@ def transaction(engine: sa.Engine, *, write: bool = False) -> Iterator[sa.Connec
 
 def migrate(engine: sa.Engine) -> None:
     """Bring the tables up to date, in one transaction."""
-    from alembic import command, config, util  # Slow to import, and workers do not need it.
-
     with transaction(engine, write=True) as connection:
-        settings = config.Config(attributes={"connection": connection})
-        settings.set_main_option("script_location", "agnosia.store:migrations")
-        try:
-            command.upgrade(settings, "head")
-        except util.CommandError as error:
-            raise DataError(
-                f"The database was written by a newer release ({error}). Upgrade Agnosia."
-            ) from error
+        if not sa.inspect(connection).has_table(version.name):
+            metadata.create_all(connection, checkfirst=False)
+            connection.execute(version.insert().values(version_num=NEWEST))
+        elif connection.scalar(version.select()) != NEWEST:
+            upgrade(connection)
+
+
+def upgrade(connection: sa.Connection) -> None:
+    from alembic import command, config, util  # Slow to import, and seldom needed.
+
+    settings = config.Config(attributes={"connection": connection})
+    settings.set_main_option("script_location", "agnosia.store:migrations")
+    try:
+        command.upgrade(settings, "head")
+    except util.CommandError as error:
+        raise DataError(
+            f"The database was written by a newer release ({error}). Upgrade Agnosia."
+        ) from error

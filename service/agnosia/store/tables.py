@@ -2,17 +2,23 @@
 
 from sqlalchemy import (
     JSON,
+    Boolean,
     Column,
     Double,
     ForeignKey,
     Integer,
+    LargeBinary,
     MetaData,
     String,
     Table,
     UniqueConstraint,
 )
 
+NEWEST = "1"
+
 metadata = MetaData()
+
+version = Table("agnosia_version", metadata, Column("version_num", String(32), primary_key=True))
 
 sample_sets = Table(
     "sample_sets",
@@ -43,4 +49,21 @@ activations = Table(
     Column("id", Integer, primary_key=True),
     Column("model_version", String, nullable=False, index=True),
     Column("revision", ForeignKey("revisions.id"), nullable=False),
+)
+
+kept_images = Table(
+    "kept_images",
+    metadata,
+    Column("id", Integer, primary_key=True),
+    Column("model", String, nullable=False),  # Its name, so the queue outlasts a retraining.
+    Column("model_version", String, nullable=False),
+    Column("digest", String, nullable=False),
+    Column("created_at", Double, nullable=False),
+    Column("verdict", JSON, nullable=False),
+    Column("decided", Boolean, nullable=False, default=False),
+    Column("label", String),  # Null on a decided image means background.
+    Column("sketch", LargeBinary, nullable=False),  # In units of the model's group distance.
+    Column("image", LargeBinary, nullable=False),
+    UniqueConstraint("model", "digest"),
+    sqlite_autoincrement=True,  # An id that a page still shows never names another image.
 )

@@ -16,13 +16,14 @@ from agnosia.calibration import (
     measure,
 )
 from agnosia.datasets import listing
-from agnosia.errors import CalibrationError, DataError
+from agnosia.errors import CalibrationError, ConflictError, DataError
 from agnosia.precision import Precision
 from agnosia.scoring import LeftOut
 from agnosia.store import Revision, SampleSet
 from agnosia.web.forms import boundary_of
 from agnosia.web.jobs import new_sample_set, score_upload, start_job
 from agnosia.web.schemas import ERRORS, FILES, body, form
+from agnosia.web.stats import TradeOff
 from agnosia.web.status import Model, model
 from agnosia.web.uploads import Upload
 from agnosia.web.worker import Worker, worker_of
@@ -76,6 +77,15 @@ def read_sample_set(request: Request, sample_set: int) -> SampleSet:
     return worker_of(request).deployment.history.samples(sample_set)
 
 
+@router.get("/admin/samples/{sample_set}/scores")
+def read_scores(request: Request, sample_set: int) -> TradeOff:
+    """Give a sample set's score histograms and its OSCR curve."""
+    deployment = worker_of(request).deployment
+    served = deployment.served.revision
+    _, scores = deployment.history.scores(sample_set, served.model_version)
+    return TradeOff.of(scores.get(served.precision, scores["fp32"]))
+
+
 @router.post(
     "/admin/calibrations",
     status_code=201,
@@ -125,6 +135,8 @@ def activate_calibration(request: Request, revision: int) -> Revision:
 @router.post("/admin/reload")
 async def reload(request: Request, force: bool = False) -> Model:
     """Load the bundle again in every worker. If that fails, the old one stays."""
+    if not worker_of(request).reloadable:
+        raise ConflictError("A reload would reach one replica only. Deploy the application again.")
     await run_in_threadpool(worker_of(request).deployment.reload, force=force)
     return await model(request)
 

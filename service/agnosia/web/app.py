@@ -10,7 +10,7 @@ from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 
 from agnosia.errors import describe_faults
-from agnosia.web import admin, classify, status
+from agnosia.web import admin, classify, console, inference, review, status
 from agnosia.web.gate import Gate, error_response
 from agnosia.web.worker import Worker
 
@@ -34,7 +34,7 @@ def create_app(worker: Worker) -> FastAPI:
     app.state.worker = worker
     shortcuts = {"/classify": partial(classify.classify, worker)}
     app.add_middleware(Gate, worker.settings, worker.monitor, shortcuts)
-    for module in (classify, status, admin):
+    for module in (classify, status, admin, review, inference, console):
         app.include_router(module.router)
     return app
 

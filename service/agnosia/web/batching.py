@@ -4,7 +4,7 @@ Nothing waits for a batch to fill, so a lone request pays no delay. The queues n
 their own: admission limits the requests, and each request has only a few images here at a time.
 
 A tiny image for a light model costs less than a hand-over between threads. It stays on the event
-loop, and is batched with the others that the same turn of the loop has read.
+loop, and is batched with the others that the loop can read without waiting.
 """
 
 import asyncio
@@ -20,6 +20,7 @@ from agnosia.errors import AgnosiaError, ImageError, TooLargeError, UnavailableE
 from agnosia.images import Decoded, decode, stack
 from agnosia.verdict import Verdict, verdicts
 from agnosia.web.deployment import Served
+from agnosia.web.keeper import Keeper
 from agnosia.web.logs import log
 from agnosia.web.monitoring import Monitor
 
@@ -27,6 +28,7 @@ Result = Verdict | AgnosiaError
 
 TINY_BYTES = 16 * 1024
 _TINY_PIXELS = 64 * 64
+_TINY_BATCH = 32
 _SIMPLE_FORMATS = (b"\x89PNG", b"\xff\xd8")  # Their headers bound the work of decoding.
 
 
@@ -47,12 +49,18 @@ class Batcher:
     """Create it on the event loop that will call `submit`."""
 
     def __init__(
-        self, decoders: int, runners: int, monitor: Monitor, on_engine_fault: Callable[[], None]
+        self,
+        decoders: int,
+        runners: int,
+        monitor: Monitor,
+        keeper: Keeper | None,
+        on_engine_fault: Callable[[], None],
     ) -> None:
         self._loop = asyncio.get_running_loop()
         self._monitor = monitor
+        self._keeper = keeper
         self._on_engine_fault = on_engine_fault
-        self._tiny: _Batch = []
+        self._tiny: list[_Job] = []
         self._encoded: SimpleQueue[tuple[_Job, float] | None] = SimpleQueue()
         self._decoded: SimpleQueue[tuple[_Job, Decoded] | None] = SimpleQueue()
         self._decoders = [_started(self._decode) for _ in range(decoders)]
@@ -63,25 +71,19 @@ class Batcher:
         return len(self._runners)
 
     def submit(self, content: bytes, served: Served) -> tuple[asyncio.Future[Result], bool]:
-        """Queue an image, and tell if its result comes at once.
+        """Queue an image, and tell if it is tiny.
 
         Cancelling the future drops whatever work has not begun.
         """
-        job, began = _Job(content, served, self._loop.create_future()), perf_counter()
-        if served.light and len(content) <= TINY_BYTES and content.startswith(_SIMPLE_FORMATS):
-            try:
-                image = decode(content, served.classifier.manifest.input, _TINY_PIXELS)
-            except Exception:
-                pass  # The threads decode a larger image, and report a bad one.
-            else:
-                if not self._tiny:
-                    self._loop.call_soon(self._infer_tiny)
-                self._tiny.append((job, image))
-                self._monitor.observed["decode"].append(perf_counter() - began)
-                return job.future, True
-        job.future.add_done_callback(job.release)
-        self._encoded.put((job, began))
-        return job.future, False
+        job = _Job(content, served, self._loop.create_future())
+        tiny = served.light and len(content) <= TINY_BYTES and content.startswith(_SIMPLE_FORMATS)
+        if not tiny:
+            self._hand_over(job)
+            return job.future, False
+        if not self._tiny:
+            self._loop.call_soon(self._gather_tiny, 0)
+        self._tiny.append(job)
+        return job.future, True
 
     def close(self) -> None:
         for threads, queue in ((self._decoders, self._encoded), (self._runners, self._decoded)):
@@ -89,6 +91,10 @@ class Batcher:
                 queue.put(None)
             for thread in threads:
                 thread.join()
+
+    def _hand_over(self, job: _Job) -> None:
+        job.future.add_done_callback(job.release)
+        self._encoded.put((job, perf_counter()))
 
     def _decode(self) -> None:
         while item := self._encoded.get():
@@ -119,8 +125,20 @@ class Batcher:
                     batch.append(item)
             self._deliver(self._judge(batch))
 
-    def _infer_tiny(self) -> None:
-        batch, self._tiny = self._tiny, []
+    def _gather_tiny(self, before: int) -> None:
+        """Judge the tiny images after the first turn of the loop that brings no more."""
+        if before < len(self._tiny) < _TINY_BATCH:
+            self._loop.call_soon(self._gather_tiny, len(self._tiny))
+            return
+        jobs, self._tiny, batch = self._tiny, [], []
+        for job in jobs:
+            began, rule = perf_counter(), job.served.classifier.manifest.input
+            try:
+                batch.append((job, decode(job.content, rule, _TINY_PIXELS)))
+            except Exception:  # The threads decode a larger image, and report a bad one.
+                self._hand_over(job)
+            else:
+                self._monitor.observed["decode"].append(perf_counter() - began)
         _resolve(self._judge(batch))
 
     def _judge(self, batch: _Batch) -> list[tuple[_Job, Result]]:
@@ -145,6 +163,9 @@ class Batcher:
             self._on_engine_fault()
             return [UnavailableError("The inference engine failed. Try again.") for _ in images]
         self._monitor.count(judged, perf_counter() - began)
+        if self._keeper:
+            for job, verdict, embedding in zip(jobs, judged, outputs.embedding, strict=True):
+                self._keeper.offer(job.content, verdict, embedding, job.served)
         return [*judged]
 
     def _deliver(self, results: list[tuple[_Job, Result]]) -> None:

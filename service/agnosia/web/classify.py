@@ -65,8 +65,8 @@ async def classify(worker: Worker, scope: Scope, receive: Receive, send: Send) -
         reader.feed(content)
         reader.finish()
         content = files.contents()[0]
-    future, at_once = worker.batcher.submit(content, worker.deployment.served)
-    result = await (future if at_once else _while_connected(receive, future))
+    future, tiny = worker.batcher.submit(content, worker.deployment.served)
+    result = await (future if tiny else _while_connected(receive, future))
     if isinstance(result, AgnosiaError):
         raise result.detached()
     answer = _to_json(result)

@@ -7,7 +7,10 @@ from functools import cached_property
 from pathlib import Path
 from typing import Self
 
+import numpy as np
+
 from agnosia.bundle import Bundle
+from agnosia.calibration import accepted
 from agnosia.classifier import Classifier
 from agnosia.errors import AgnosiaError, ConflictError
 from agnosia.store import History, Revision, StoredRevision
@@ -32,6 +35,14 @@ class Served:
     @cached_property
     def revision(self) -> Revision:
         return self.stored.at(self.classifier.precision)
+
+    @cached_property
+    def borderline(self) -> float:
+        """The score that the weakest twentieth of the bundle's accepted samples do not exceed."""
+        threshold = self.revision.threshold
+        scores = self.classifier.manifest.graphs[self.classifier.precision].samples.known
+        passed = scores[accepted(scores, threshold)]
+        return float(np.quantile(passed, 0.05)) if len(passed) else threshold
 
     @cached_property
     def light(self) -> bool:

@@ -23,8 +23,17 @@ from agnosia.web.patience import Patience
 from agnosia.web.settings import Settings
 
 _CLASSIFYING = {"/classify": limits.IMAGE_BYTES, "/classify/batch": limits.BATCH_BYTES}
+_INFER = "/v2/models/{name}/infer"  # Stands for every path of that kind.
+_CLASSIFYING[_INFER] = limits.BATCH_BYTES
 _UPLOADING = ("/admin/samples", "/admin/calibrations")
-_OPEN = ("/health/live", "/health/ready", "/openapi.json")
+_OPEN = (
+    "/health/live",
+    "/health/ready",
+    "/v2/health/live",
+    "/v2/health/ready",
+    "/openapi.json",
+    "/",
+)
 _REQUEST_ID = re.compile(rb"[\w.:-]{1,128}")
 _CLIENT_LEFT = 499
 
@@ -55,7 +64,12 @@ class Gate:
         if scope["type"] != "http":
             return await self._app(scope, receive, send)
         began = time.perf_counter()
-        path, headers = scope["path"], dict(scope["headers"])
+        path, headers = (
+            scope["path"].removeprefix(scope.get("root_path", "")),
+            dict(scope["headers"]),
+        )
+        if path.endswith("/infer") and path.startswith("/v2/models/"):
+            path = _INFER
         offered = headers.get(b"x-request-id")
         request_id = (
             offered if offered and _REQUEST_ID.fullmatch(offered) else b"%x" % next(self._ids)
@@ -73,7 +87,7 @@ class Gate:
             if refusal := self._refusal(path, headers):
                 await refusal(scope, receive, send_tagged)
             else:
-                await self._admit(scope, headers, receive, send_tagged)
+                await self._admit(path, scope, headers, receive, send_tagged)
         except AgnosiaError as error:
             closing = {"Connection": "close"} if isinstance(error, SlowClientError) else None
             await error_response(error.status, str(error), closing)(scope, receive, send_tagged)
@@ -97,7 +111,7 @@ class Gate:
             needed, allowed = "admin token", _bears(headers, admin_token)
         else:
             needed = "API key"
-            allowed = api_key is None or path in _OPEN or _bears(headers, api_key)
+            allowed = api_key is None or _is_open(path) or _bears(headers, api_key)
             allowed = allowed or (admin_token is not None and _bears(headers, admin_token))
         if allowed:
             return None
@@ -105,9 +119,9 @@ class Gate:
         return error_response(401, message, {"WWW-Authenticate": "Bearer"})
 
     async def _admit(
-        self, scope: Scope, headers: dict[bytes, bytes], receive: Receive, send: Send
+        self, path: str, scope: Scope, headers: dict[bytes, bytes], receive: Receive, send: Send
     ) -> None:
-        path, monitor = scope["path"], self._monitor
+        monitor = self._monitor
         queued = path in _CLASSIFYING
         limit = _CLASSIFYING[path] if queued else _body_limit(path, headers)
         declared = int(headers.get(b"content-length", 0))
@@ -143,6 +157,10 @@ class Gate:
         finally:
             self._bytes -= received * queued
             monitor.queue_depth -= queued
+
+
+def _is_open(path: str) -> bool:
+    return path in _OPEN or path.startswith("/console/")
 
 
 def _bears(headers: dict[bytes, bytes], secret: SecretStr) -> bool:

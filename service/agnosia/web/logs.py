@@ -11,7 +11,14 @@ log = logging.getLogger("agnosia")
 
 Answered = tuple[float, bytes, str, str, int, float]  # Time, id, method, route, status and seconds.
 
-_QUIET_ROUTES = ("/health/live", "/health/ready", "/openapi.json", "/metrics", "/stats")
+_QUIET_ROUTES: tuple[str, ...] = (
+    "/health/live",
+    "/health/ready",
+    "/openapi.json",
+    "/metrics",
+    "/stats",
+)
+_QUIET_ROUTES += ("/v2/health/live", "/v2/health/ready")
 _ATOMIC_BYTES = 4096  # Workers' writes to one pipe do not mix up to this size.
 
 

@@ -3,6 +3,7 @@
 import gc
 import logging
 import math
+import multiprocessing
 import os
 import socket
 import sys
@@ -10,9 +11,10 @@ import tempfile
 from contextlib import closing
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import uvicorn
+from fastapi import FastAPI
+from uvicorn import _subprocess
 from uvicorn.config import STARTUP_FAILURE
 from uvicorn.supervisors import Multiprocess
 
@@ -22,9 +24,12 @@ from agnosia.errors import AgnosiaError, UnavailableError
 from agnosia.hardware import cores
 from agnosia.store import History
 from agnosia.store.database import connect, migrate
+from agnosia.web.app import create_app
 from agnosia.web.commons import Commons
 from agnosia.web.logs import log, log_config
 from agnosia.web.settings import Settings
+from agnosia.web.sockets import OneWriteProtocol, for_worker, reserve, share
+from agnosia.web.worker import Worker
 
 _START_SECONDS = 300
 _CORES_A_WORKER = 4
@@ -47,16 +52,24 @@ class _Supervisor(Multiprocess):
 
 def serve(settings: Settings) -> None:
     """Serve until SIGINT or SIGTERM, then finish the accepted requests."""
-    with tempfile.TemporaryDirectory(prefix="agnosia-") as folder, _listen(settings) as listener:
+    gc.freeze()  # Collections then skip the imported modules, and leave their memory shared.
+    with (
+        tempfile.TemporaryDirectory(prefix="agnosia-") as folder,
+        reserve(settings.host, settings.port) as reserved,
+    ):
         _keep_from_cleaners(folder)
         commons = Commons(Path(folder))
         light = prepare(settings, commons).light
         workers = settings.workers or _default_workers(settings, light=light)
-        settings = settings.model_copy(update={"workers": workers})
+        share(reserved, workers)
+        if sys.platform == "linux":  # Forked workers skip a second of imports, and share memory.
+            _subprocess.spawn = multiprocessing.get_context("fork")  # type: ignore[assignment]
+        sockets = [reserved]
         config = uvicorn.Config(
-            partial(_worker_app, settings, commons),
+            partial(_worker_app, settings, commons, max(cores() // workers, 1), sockets),
             factory=True,
             workers=workers,
+            http=OneWriteProtocol,
             ws="none",
             proxy_headers=False,
             server_header=False,
@@ -66,7 +79,7 @@ def serve(settings: Settings) -> None:
             timeout_graceful_shutdown=120,
             timeout_worker_healthcheck=30,
         )
-        supervisor = _Supervisor(config, [listener])
+        supervisor = _Supervisor(config, sockets)
         supervisor.run()
         if commons.failure.exists():
             raise UnavailableError(commons.failure.read_text())
@@ -103,28 +116,13 @@ def _keep_from_cleaners(folder: str) -> None:
         fcntl.flock(os.open(folder, os.O_RDONLY), fcntl.LOCK_SH)
 
 
-def _listen(settings: Settings) -> socket.socket:
-    family = socket.AF_INET6 if ":" in settings.host else socket.AF_INET
-    try:
-        listener = socket.create_server((settings.host, settings.port), family=family, backlog=2048)
-    except OSError as error:
-        raise UnavailableError(
-            f"Cannot listen on {settings.host}:{settings.port}: {error.strerror}. "
-            "Choose another --port or --host."
-        ) from error
-    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-    return listener
-
-
-def _worker_app(settings: Settings, commons: Commons) -> Any:
-    from agnosia.web.app import create_app  # The supervisor has no use for FastAPI.
-    from agnosia.web.worker import Worker
-
+def _worker_app(
+    settings: Settings, commons: Commons, threads: int, sockets: list[socket.socket]
+) -> FastAPI:
+    sockets[0] = for_worker(sockets[0])  # uvicorn reads this list once the app is made.
     logging.captureWarnings(True)  # Pillow's remarks on odd files become JSON lines too.
     try:
-        app = create_app(Worker(settings, commons))
+        return create_app(Worker(settings, commons, threads))
     except AgnosiaError as error:
         commons.failure.write_text(str(error))
         sys.exit(STARTUP_FAILURE)
-    gc.freeze()  # Spares each full collection the imported modules, and requests that pause.
-    return app

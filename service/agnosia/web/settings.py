@@ -10,6 +10,7 @@ from pydantic_settings import BaseSettings, SettingsConfigDict
 from agnosia.bundle import digits_path
 from agnosia.engine import Device
 from agnosia.precision import PrecisionChoice
+from agnosia.web.limits import MOST_KEPT
 
 LogLevel = Literal["debug", "info", "warning", "error"]
 
@@ -26,6 +27,7 @@ class Settings(BaseSettings):
     database: SecretStr = Field(
         default_factory=lambda: SecretStr(str(platformdirs.user_state_path("agnosia") / "state.db"))
     )
+    keep: int | None = Field(None, ge=1, le=MOST_KEPT)
     log_level: LogLevel = "info"
     admin_token: SecretStr | None = None
     api_key: SecretStr | None = None

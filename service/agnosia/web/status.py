@@ -1,10 +1,10 @@
-"""The routes that describe the server: its model, its health and its metrics."""
+"""The routes that describe the server: its model, its health and its traffic."""
 
 from typing import Literal
 
 from fastapi import APIRouter, Request
 from fastapi.responses import PlainTextResponse
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from agnosia.bundle import Ensemble, Method, ScoreRule
 from agnosia.errors import UnavailableError
@@ -12,6 +12,7 @@ from agnosia.images import InputRule
 from agnosia.store import Revision
 from agnosia.web.prometheus import Metrics
 from agnosia.web.schemas import ERRORS
+from agnosia.web.stats import Stats
 from agnosia.web.worker import Worker, worker_of
 
 router = APIRouter(responses=ERRORS)
@@ -28,6 +29,7 @@ class Model(BaseModel):
     input: InputRule
     device: Literal["cpu", "cuda"]
     calibration: Revision
+    keep: int | None = Field(description="The size of the review queue, if there is one.")
 
 
 class Health(BaseModel):
@@ -50,6 +52,7 @@ async def model(request: Request) -> Model:
         input=manifest.input,
         device=served.classifier.engine.device,
         calibration=served.revision,
+        keep=worker_of(request).settings.keep,
     )
 
 
@@ -73,6 +76,14 @@ def metrics(request: Request) -> PlainTextResponse:
     worker = worker_of(request)
     text = Metrics(worker.monitor.everyone(), _expected_rejections(worker)).render()
     return PlainTextResponse(text, media_type="text/plain; version=0.0.4")
+
+
+@router.get("/stats")
+def stats(request: Request) -> Stats:
+    """Give the last hour's traffic, and the verdicts for each class since the server started."""
+    worker = worker_of(request)
+    classes = worker.deployment.served.classifier.classes
+    return Stats.of(worker.monitor.everyone(), classes, _expected_rejections(worker))
 
 
 def _expected_rejections(worker: Worker) -> float:

@@ -88,7 +88,7 @@ class Upload:
         path = self._new_path()
         if field in self.samples:
             name = filename or f"{field} {len(self.samples[field]) + 1}"
-            self.samples[field].append(Sample(name, path))
+            self.samples[field].append(Sample(name, path, _folder_of(filename)))
         elif filename or len(self._fields) == _MOST_FIELDS:
             raise DataError(f"Send images in the fields 'known' and 'unknown', not {field!r}.")
         else:
@@ -117,7 +117,7 @@ class Upload:
                 member
                 for member in archive.infolist()
                 if not member.filename.endswith("/")
-                and not any(is_clutter(name) for name in _folders(member) if name.strip("."))
+                and not any(is_clutter(name) for name in _parts(member.filename) if name.strip("."))
             ]
             if len(members) > MAX_CALIBRATION_SAMPLES:
                 raise _too_many()
@@ -144,7 +144,7 @@ class Upload:
         except Exception as error:  # Passwords, checksums and zlib each raise their own type.
             self.unreadable.append(f"{name}: It cannot be unpacked: {error}")
         else:
-            yield Sample(name, path, ["", *_folders(member)][-2] or None)
+            yield Sample(name, path, _folder_of(member.filename))
 
 
 class _BoundedFile(io.FileIO):
@@ -156,8 +156,12 @@ class _BoundedFile(io.FileIO):
         return super().read(size)
 
 
-def _folders(member: zipfile.ZipInfo) -> list[str]:
-    return member.filename.replace("\\", "/").split("/")
+def _parts(name: str) -> list[str]:
+    return name.replace("\\", "/").split("/")
+
+
+def _folder_of(name: str) -> str | None:
+    return ["", *_parts(name)][-2] or None
 
 
 def _too_many() -> TooLargeError:

@@ -11,13 +11,14 @@ from fastapi import Request
 
 from agnosia.bundle import Bundle
 from agnosia.classifier import Classifier
-from agnosia.hardware import cores
 from agnosia.store import History
 from agnosia.store.database import connect
+from agnosia.store.review import ReviewQueue
 from agnosia.web import limits
 from agnosia.web.batching import Batcher
 from agnosia.web.commons import Commons
 from agnosia.web.deployment import POLL_SECONDS, Deployment
+from agnosia.web.keeper import Keeper
 from agnosia.web.logs import log
 from agnosia.web.monitoring import Monitor
 from agnosia.web.settings import Settings
@@ -27,20 +28,25 @@ from agnosia.web.settings import Settings
 class Worker:
     settings: Settings
     commons: Commons
+    threads: int
+    reloadable: bool = True  # Not where the other replicas would never hear of it.
 
     def __post_init__(self) -> None:
         self.uploads: Path = self.commons.join()
         self.monitor = Monitor(self.commons.metrics)
         self.stopping = threading.Event()
         self.job_slots = threading.BoundedSemaphore(limits.SAMPLE_JOBS)
-        self._threads = max(cores() // (self.settings.workers or 1), 1)
-        history = History(connect(self.settings.database.get_secret_value()))
+        database = connect(self.settings.database.get_secret_value())
+        history, keep = History(database), self.settings.keep
+        self.keeper = Keeper(ReviewQueue(database, keep)) if keep else None
         self.deployment = Deployment(self.settings.bundle, self.commons, history, self._load)
 
     def start(self) -> None:
-        runners = self._threads if self.deployment.served.classifier.device == "cpu" else 1
+        runners = self.threads if self.deployment.served.classifier.device == "cpu" else 1
         # A second decoder even on one core, so that a huge image does not hold up small ones.
-        self.batcher = Batcher(max(self._threads, 2), runners, self.monitor, self._engine_failed)
+        self.batcher = Batcher(
+            max(self.threads, 2), runners, self.monitor, self.keeper, self._engine_failed
+        )
         deployment = self.deployment
         duties = deployment.follow_history, deployment.follow_bundle, self.monitor.flush
         for duty in (*duties, _follow_parent):
@@ -50,10 +56,12 @@ class Worker:
         self.stopping.set()
         self.batcher.close()
         self.monitor.flush()
+        if self.keeper:
+            self.keeper.close()
         self.deployment.history.close()
 
     def _load(self, bundle: Bundle) -> Classifier:
-        return Classifier(bundle, self.settings.device, self._threads, self.settings.precision)
+        return Classifier(bundle, self.settings.device, self.threads, self.settings.precision)
 
     def _engine_failed(self) -> None:
         self.deployment.engine_works = False

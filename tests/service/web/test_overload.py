@@ -45,11 +45,11 @@ class Rig:
 @pytest.fixture
 def rig(tmp_path, monkeypatch):
     monkeypatch.setattr(batching, "TINY_BYTES", 0)  # A stalled engine must not stall the loop.
-    settings = Settings(database=str(tmp_path / "db"), device="cpu", workers=256)  # One runner.
+    settings = Settings(database=str(tmp_path / "db"), device="cpu")
     commons = Commons(tmp_path)
     prepare(settings, commons)
     server = uvicorn.Server(
-        uvicorn.Config(create_app(Worker(settings, commons)), log_config=None, ws="none")
+        uvicorn.Config(create_app(Worker(settings, commons, 1)), log_config=None, ws="none")
     )
     with socket.create_server(("127.0.0.1", 0)) as listener:
         address = listener.getsockname()

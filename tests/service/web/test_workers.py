@@ -7,14 +7,15 @@ import socket
 import subprocess
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
+import httpx
 import psutil
 import pytest
 from PIL import Image
 from prometheus_client.parser import text_string_to_metric_families
 
-from support import LETTER, SEVEN, Server, digit_files, encoded, renamed_digits, wait_for
+from support import LETTER, SEVEN, Server, digit_files, encoded, renamed_digits, run, wait_for
 
 
 @pytest.fixture
@@ -32,10 +33,18 @@ def from_each_worker(server):
     for paused in alive:
         os.kill(paused, signal.SIGSTOP)
         try:
-            verdicts.append(server.classify())
+            verdicts.append(wait_for(lambda: try_to_classify(server)))
         finally:
             os.kill(paused, signal.SIGCONT)
     return verdicts
+
+
+def try_to_classify(server):
+    """A connection may land on a paused or dying worker, which never gets to see the image."""
+    own = httpx.Client(base_url=server.url, timeout=0.15, trust_env=False, verify=False)
+    with suppress(httpx.TransportError), own:
+        own.get("/health/live")
+        return own.post("/classify", content=SEVEN.read_bytes(), timeout=30).json()
 
 
 @contextmanager
@@ -91,7 +100,7 @@ def test_a_dead_worker_is_replaced_by_one_that_serves_the_same(pair):
     revision = pair.calibrate(threshold=1)
     next(pair.bundle.glob("*.onnx")).unlink()
     os.kill(pair.workers[0], signal.SIGKILL)
-    wait_for(lambda: pair.classify() and len(pair.workers) == 3)
+    wait_for(lambda: try_to_classify(pair) and len(pair.workers) == 3)
     assert [v["calibration"] for v in from_each_worker(pair)] == [revision["id"]] * 2
 
 
@@ -145,3 +154,7 @@ def test_tiny_and_large_images_sent_together_each_get_their_own_answer(pair, dig
     with ThreadPoolExecutor(12) as pool:
         scores = [verdict["score"] for verdict in pool.map(pair.classify, files)]
     assert scores == pytest.approx([digits.classify(file).score for file in files], rel=1e-5)
+
+
+def test_a_second_server_cannot_join_the_port(pair):
+    assert "Cannot listen" in run("serve", "--port", pair.address[1], status=1, timeout=60).stderr

@@ -161,6 +161,11 @@ def screen(
         np.array([index.get(labels[row], BACKGROUND) for row in kept]),
         np.array([digests[row] for row in kept], np.uint64),
     )
+    if reviewed := sum(sample.reviewed for sample in corpus.samples):
+        reporter.say(
+            f"{reviewed:,} images come from the review queue. They are a biased sample, so they "
+            "are learnt from and kept out of the calibration."
+        )
     counts = np.bincount(corpus.labels[corpus.known])
     reporter.say(
         f"Found {counts.sum():,} images in {len(classes):,} class{'es' * (len(classes) > 1)} "

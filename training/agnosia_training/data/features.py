@@ -22,6 +22,7 @@ from agnosia.images import InputRule, Pixels, decode, digest
 from agnosia.parallel import map_chunks
 from agnosia.precision import Precision, device_for
 from agnosia.progress import Reporter
+from agnosia_training import distributed
 from agnosia_training.data import background
 from agnosia_training.data.corpus import Corpus, Files, screen
 from agnosia_training.export import export_backbone
@@ -128,8 +129,13 @@ class Extractor:
             except ImageError as error:
                 return error.detached()
 
-        with self._reporter.task("Computing features", len(samples)) as advance:
-            return list(map_chunks(lambda chunk: [*map(entry, chunk)], samples, 4)), len(computed)
+        distributed.check_same((self.key, [(s.label, Path(s.name).name) for s in samples]))
+        processes = distributed.size()
+        own = samples[distributed.rank() :: processes]
+        with self._reporter.task("Computing features", len(own)) as advance:
+            entries = list(map_chunks(lambda chunk: [*map(entry, chunk)], own, 4))
+        shares, counts = zip(*distributed.gather((entries, len(computed))), strict=True)
+        return [shares[n % processes][n // processes] for n in range(len(samples))], sum(counts)
 
     def _cached(self, sample: Sample, computed: list[Sample]) -> tuple[int, Floats]:
         file = self._folder / f"{_content_key(sample)}.npz"

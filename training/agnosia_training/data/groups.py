@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.cluster import hierarchy
 from scipy.sparse import coo_array, csgraph
+from scipy.spatial.distance import pdist, squareform
 
 from agnosia.arrays import Floats, Indexes, Mask
 from agnosia.datasets import Sample
@@ -52,6 +53,18 @@ def duplicate_distance(sketches: Floats, labels: Indexes) -> float:
     return _DUPLICATE_SHARE * float(np.median(apart)) if len(apart) else 0.0
 
 
+def group_distance(sketches: Floats, labels: Indexes) -> float:
+    """Scale "the same kind of thing": halfway from a class's own spread to its nearest class."""
+    classes = [sketches[labels == label] for label in np.unique(labels)]
+    spreads = np.array([own.var(0, ddof=int(len(own) > 1)).sum() for own in classes])
+    within = np.sqrt(2 * spreads).mean()
+    if len(classes) == 1:
+        return float(1.2 * within + 1e-6)
+    apart = squareform(pdist([own.mean(0) for own in classes], "sqeuclidean"))
+    np.fill_diagonal(apart, np.inf)
+    return float((within + np.sqrt(apart + spreads + spreads[:, None]).min(1).mean()) / 2 + 1e-6)
+
+
 def distinct(
     sketches: Floats, labels: Indexes, times: NDArray[np.float64], distance: float
 ) -> Mask:
@@ -77,8 +90,7 @@ def grouped_folds(
     """Cut each class into folds of similar images. A class that cannot be cut gets `NO_FOLD`."""
     folds = np.full(len(labels), NO_FOLD)
     load = np.zeros(FOLDS)
-    for label in np.unique(labels):
-        rows = np.flatnonzero(labels == label)
+    for rows in _fair_rows(samples, labels):
         copies = originals(sketches[rows], distance)
         groups = _groups([samples[row] for row in rows.tolist()], times[rows], copies)
         clusters = _clusters(sketches[rows], groups)
@@ -103,11 +115,11 @@ def hold_out(
     random = np.random.default_rng(seed)
     times, distance = capture_times(samples), duplicate_distance(sketches, labels)
     sample, withheld = np.zeros((2, len(labels)), bool)
-    for label in np.unique(labels):
-        rows = np.flatnonzero(labels == label)
+    classes = _fair_rows(samples, labels)
+    for rows in classes:
         groups = _groups([samples[row] for row in rows.tolist()], times[rows], np.arange(len(rows)))
         order = random.permutation(groups.max() + 1)
-        share = count * len(rows) / len(labels)
+        share = count * len(rows) / sum(map(len, classes))
         enough = np.searchsorted(np.bincount(groups)[order].cumsum(), share) + 1
         chosen = np.isin(groups, order[: min(enough, len(order) - 1)])
         with_copies, own = chosen.copy(), sketches[rows]
@@ -116,6 +128,12 @@ def hold_out(
         sample[rows] = chosen
         withheld[rows] = with_copies if with_copies.mean() <= _LARGEST_GROUP else chosen
     return sample, withheld
+
+
+def _fair_rows(samples: Sequence[Sample], labels: Indexes) -> list[Indexes]:
+    """List each class's images, without those from the review queue, which are never held out."""
+    fair = np.array([not sample.reviewed for sample in samples])
+    return [np.flatnonzero(fair & (labels == label)) for label in np.unique(labels[fair])]
 
 
 def _groups(samples: Sequence[Sample], times: NDArray[np.float64], copies: Indexes) -> Indexes:

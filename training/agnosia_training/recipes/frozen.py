@@ -13,6 +13,7 @@ from agnosia.images import decode_all
 from agnosia.precision import Precision
 from agnosia.progress import Reporter
 from agnosia.scoring import Scored
+from agnosia_training import distributed
 from agnosia_training.data.corpus import Corpus, Files
 from agnosia_training.data.features import Extractor
 from agnosia_training.data.groups import (
@@ -44,6 +45,7 @@ def train_head(files: Files, backbone: Pretrained, options: Options, reporter: R
     choose_device("cpu")  # The head is small. The backbone runs in ONNX Runtime.
     extractor = Extractor(backbone, backbone.rule, options.device, reporter)
     corpus, embeddings = extractor.corpus(files)
+    distributed.go_on_alone()
     fitted = choose_and_fit(corpus, embeddings, extractor.textures(), options, reporter)
     return finish(backbone, backbone.name, extractor, corpus, embeddings[:, 0], fitted, options)
 

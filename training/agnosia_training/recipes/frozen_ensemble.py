@@ -11,6 +11,7 @@ from agnosia.errors import DataError
 from agnosia.images import decode
 from agnosia.parallel import map_chunks
 from agnosia.progress import Reporter
+from agnosia_training import distributed
 from agnosia_training.data.corpus import Corpus, Files
 from agnosia_training.data.features import Extractor
 from agnosia_training.data.groups import FOLDS
@@ -41,6 +42,7 @@ def train_ensemble(
     shared = photos.SharedRegions(backbone, scales)
     extractor = Extractor(shared, backbone.rule, options.device, reporter)
     corpus, regions = extractor.corpus(files)
+    distributed.go_on_alone()
     fitted = fit_ensemble(corpus, regions, shared.boxes, extractor, options, reporter)
     return finish(shared, backbone.name, extractor, corpus, regions, fitted, options)
 

@@ -13,6 +13,7 @@ from agnosia.errors import CalibrationError
 from agnosia.images import InputRule, Pixels
 from agnosia.precision import Precision, device_for
 from agnosia.scoring import Scored
+from agnosia_training import distributed
 from agnosia_training.data.corpus import Corpus
 from agnosia_training.data.groups import duplicate_distance, hold_out
 from agnosia_training.export import export
@@ -72,6 +73,7 @@ def finish(
     options: Options,
 ) -> Trained:
     """Export, and score the held-out images through the graph."""
+    distributed.go_on_alone()
     graph, _ = export(network, options.method, rule, pixels[:: max(len(pixels) // 10, 1)])
     rows, background = parts.checked & corpus.known, parts.checked & ~corpus.known
 

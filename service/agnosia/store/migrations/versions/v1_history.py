@@ -1,4 +1,4 @@
-"""Create the calibration history."""
+"""Create the calibration history and the review queue."""
 
 import sqlalchemy as sa
 from alembic import op
@@ -31,4 +31,19 @@ def upgrade() -> None:
         sa.Column("id", sa.Integer, primary_key=True),
         sa.Column("model_version", sa.String, nullable=False, index=True),
         sa.Column("revision", sa.Integer, sa.ForeignKey("revisions.id"), nullable=False),
+    )
+    op.create_table(
+        "kept_images",
+        sa.Column("id", sa.Integer, primary_key=True),
+        sa.Column("model", sa.String, nullable=False),
+        sa.Column("model_version", sa.String, nullable=False),
+        sa.Column("digest", sa.String, nullable=False),
+        sa.Column("created_at", sa.Double, nullable=False),
+        sa.Column("verdict", sa.JSON, nullable=False),
+        sa.Column("decided", sa.Boolean, nullable=False),
+        sa.Column("label", sa.String),
+        sa.Column("sketch", sa.LargeBinary, nullable=False),
+        sa.Column("image", sa.LargeBinary, nullable=False),
+        sa.UniqueConstraint("model", "digest"),
+        sqlite_autoincrement=True,
     )

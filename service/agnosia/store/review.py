@@ -1,0 +1,112 @@
+"""The review queue: a model's rejected and borderline images, and what an admin made of them."""
+
+import hashlib
+import time
+from collections.abc import Iterator
+from datetime import UTC, datetime
+from typing import NamedTuple
+
+import numpy as np
+import sqlalchemy as sa
+from pydantic import BaseModel
+
+from agnosia.arrays import Floats
+from agnosia.errors import NotFoundError
+from agnosia.store.database import transaction
+from agnosia.store.tables import kept_images as table
+from agnosia.verdict import Verdict
+
+
+class KeptImage(BaseModel):
+    id: int
+    created_at: datetime
+    unknown: bool
+    closest: str
+    score: float
+    threshold: float
+
+
+class Entry(NamedTuple):
+    image: KeptImage
+    decided: bool
+    label: str | None
+    model_version: str
+    sketch: Floats
+
+
+class ReviewQueue:
+    """Holds `size` undecided images of each model. A decided one stays until it is deleted."""
+
+    def __init__(self, engine: sa.Engine, size: int) -> None:
+        self._engine = engine
+        self.size = size
+
+    def add(self, image: bytes, verdict: Verdict, sketch: Floats) -> None:
+        """Keep an image once, and drop the oldest undecided ones that no longer fit."""
+        key = {"model": verdict.model, "digest": hashlib.sha256(image).hexdigest()[:16]}
+        undecided = sa.select(table.c.id).filter_by(model=verdict.model, decided=False)
+        with transaction(self._engine, write=True) as connection:
+            if connection.scalar(sa.select(table.c.id).filter_by(**key)):
+                return
+            row = table.insert().values(
+                **key,
+                model_version=verdict.model_version,
+                created_at=time.time(),
+                verdict=verdict.model_dump(include=set(KeptImage.model_fields)),
+                sketch=sketch.astype("<f4").tobytes(),
+                image=image,
+            )
+            connection.execute(row)
+            oldest = undecided.order_by(table.c.id.desc()).offset(self.size)
+            connection.execute(table.delete().where(table.c.id.in_(oldest)))
+
+    def entries(self, model: str) -> list[Entry]:
+        """List all but the pixels, newest first."""
+        query = sa.select(*(column for column in table.c if column is not table.c.image))
+        with transaction(self._engine) as connection:
+            rows = connection.execute(
+                query.filter_by(model=model).order_by(table.c.id.desc())
+            ).all()
+        return [
+            Entry(
+                KeptImage(
+                    id=r.id, created_at=datetime.fromtimestamp(r.created_at, UTC), **r.verdict
+                ),
+                r.decided,
+                r.label,
+                r.model_version,
+                np.frombuffer(r.sketch, "<f4"),
+            )
+            for r in rows
+        ]
+
+    def image(self, model: str, number: int) -> bytes:
+        query = sa.select(table.c.image).filter_by(model=model, id=number)
+        with transaction(self._engine) as connection:
+            image: bytes | None = connection.scalar(query)
+        if image is None:
+            raise NotFoundError(f"The review queue has no image {number}.")
+        return image
+
+    def decide(self, model: str, numbers: list[int], label: str | None, *, decided: bool) -> int:
+        change = table.update().values(decided=decided, label=label)
+        return self._change(change, model, numbers)
+
+    def delete(self, model: str, numbers: list[int]) -> int:
+        return self._change(table.delete(), model, numbers)
+
+    def decided(self, model: str) -> Iterator[tuple[str | None, str, bytes]]:
+        """Yield each decided image's label, digest and file, in short transactions."""
+        query = sa.select(table).filter_by(model=model, decided=True).order_by(table.c.id).limit(50)
+        last = 0
+        while True:
+            with transaction(self._engine) as connection:
+                if not (rows := connection.execute(query.where(table.c.id > last)).all()):
+                    return
+            last = rows[-1].id
+            yield from ((row.label, row.digest, row.image) for row in rows)
+
+    def _change(self, change: sa.Update | sa.Delete, model: str, numbers: list[int]) -> int:
+        with transaction(self._engine, write=True) as connection:
+            chosen = change.where(table.c.model == model, table.c.id.in_(numbers))
+            return connection.execute(chosen).rowcount
