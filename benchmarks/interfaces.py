@@ -1,9 +1,11 @@
 """Each way to run many images, as a share of the floor, and the server's start and memory."""
 
 import argparse
+import io
 import tempfile
 import time
 from collections.abc import Callable
+from contextlib import redirect_stderr, redirect_stdout
 from itertools import cycle, islice
 from pathlib import Path
 
@@ -12,11 +14,12 @@ import numpy as np
 import psutil
 
 from agnosia import Classifier
+from agnosia.cli import app
 from agnosia.datasets import read_images
 from agnosia.evaluation import run_trial
 from agnosia.progress import Reporter
 from agnosia.scoring import score_for_calibration
-from common import agnosia, print_table, serving
+from common import print_table, serving
 from load import wrk
 from workloads import WORKLOADS, Workload
 
@@ -30,6 +33,12 @@ def seconds(work: Callable[[], object], repeats: int) -> float:
     return float(np.median(times))
 
 
+def command_line(*arguments: object) -> None:
+    """Run it in this process, where the imports' time cannot drown a short run's."""
+    with redirect_stdout(io.StringIO()), redirect_stderr(io.StringIO()):
+        assert not app([*map(str, arguments)], standalone_mode=False)
+
+
 def rates(work: Workload, count: int, device: str, folder: Path) -> dict[str, float]:
     """Images a second, start-up aside. A short run is the median of five."""
     classifier, repeats = Classifier.load(work.bundle, device), 5 if count < 1000 else 1
@@ -41,12 +50,12 @@ def rates(work: Workload, count: int, device: str, folder: Path) -> dict[str, fl
     command = ["classify", work.bundle, "--json", "--device", device]
     ways = {
         "Classifier.classify_many": lambda: [*classifier.classify_many(files)],
-        "agnosia classify": lambda: agnosia(*command, folder),
+        "agnosia classify": lambda: command_line(*command, folder),
         "Evaluation": lambda: run_trial(classifier, folder, [], Reporter(quiet=True)).evaluate(),
         "Calibration": lambda: score_for_calibration(classifier, read_images(folder), [], int),
     }
     times = {name: seconds(way, repeats) for name, way in ways.items()}
-    times["agnosia classify"] -= seconds(lambda: agnosia(*command, files[0]), 5)
+    times["agnosia classify"] -= seconds(lambda: command_line(*command, files[0]), 5)
     with (
         serving(work.bundle, "--device", device) as (url, _),
         httpx.Client(timeout=600, trust_env=False) as client,
@@ -63,7 +72,7 @@ def rates(work: Workload, count: int, device: str, folder: Path) -> dict[str, fl
             * count
             / (batches * len(form))
         )
-    return {name: count / max(own, 1e-9) for name, own in times.items()}
+    return {name: count / own if own > 0 else np.nan for name, own in times.items()}
 
 
 def start_and_memory(device: str) -> list:

@@ -6,11 +6,18 @@ from functools import cache
 from pathlib import Path
 
 import numpy as np
+import onnx
 
+from agnosia.bundle import Bundle
+from agnosia.engine import Engine
+from agnosia.images import decode_all
+from agnosia_training.rewrites import with_outputs
 from common import RUNS, agnosia, data, train_once
 
 FOLDER = RUNS / "paper"
 LETTERS = "emnist-letters-train"
+DIGIT_UNKNOWNS = ("devanagari", "notmnist-small", "cifar10-test")
+CIFAR_UNKNOWNS = ("svhn-test", "cifar100-unknown")
 RULES = ("probability", "probability*magnitude")
 
 
@@ -61,27 +68,39 @@ class Model:
         result = json.loads(file.read_text())
         return result | {"unknown": dict(zip(self.unknown, result["unknown"], strict=True))}
 
+    def outputs(self, name: str) -> dict[str, np.ndarray]:
+        """The graph's probabilities, ‖F‖ and, if it has two dimensions, F for one data set."""
+        if not (file := FOLDER / f"{self.name}-{name}-outputs.npz").exists():
+            bundle, arrays = Bundle.load(self.bundle), np.load(data_set(name))
+            graph, rule = bundle.graphs["fp32"], bundle.manifest.input
+            nodes = onnx.load_from_string(graph).graph.node
+            features = next(node.input[0] for node in nodes if node.output[0] == "magnitude")
+            engine = Engine(with_outputs(graph, [features]), rule)
+            outputs = engine.compute(decode_all(arrays["images"], rule)[0])
+            kept = {key: outputs[key] for key in ("probabilities", "magnitude")}
+            np.savez(file, **kept, features=outputs[features][:, :2], labels=arrays["labels"])
+        return dict(np.load(file))
+
     def against(self, unknown: str, *, scaled: bool = False) -> dict:
         return self.evaluation["unknown"][unknown]["by_score"][RULES[scaled]]
 
 
 def digits(method: str, full: bool, seed: int = 0, background: str = LETTERS) -> Model:
     """LeNet++ with the paper's background alone, or for `mlp-ensemble` its perceptrons."""
-    options = ["--method", method, "--no-made-background", "--seed", seed]
+    options = ["--method", method, "--no-made-background", "--seed", seed, "--precision=fp32"]
     if method == "mlp-ensemble":
         options += ["--epochs", 40 if full else 4]
     else:
         options += ["--backbone", "lenet++", "--epochs", 70 if full else 4]
     hard = background == LETTERS
     name = f"mnist-{method}-{seed}{'' if hard else '-easy'}{'-full' * full}"
-    unknown = ("devanagari", "notmnist-small", "cifar10-test", "emnist-letters-test")
+    unknown = DIGIT_UNKNOWNS + ("emnist-letters-test",) * (method == "objectosphere" and not seed)
     uses_background = method in ("background", "entropic", "objectosphere")
     return Model(name, "mnist", background if uses_background else None, (*options,), unknown)
 
 
 def default_digits() -> Model:
-    unknown = ("devanagari", "notmnist-small", "cifar10-test")
-    return Model("mnist-default", "mnist", LETTERS, (), unknown)
+    return Model("mnist-default", "mnist", LETTERS, (), DIGIT_UNKNOWNS)
 
 
 def pretrained_cifar() -> Model:
@@ -92,7 +111,7 @@ def pretrained_cifar() -> Model:
         "cifar10",
         None,
         options,
-        ("svhn-test", "cifar100-unknown", "cifar100-test"),
+        (*CIFAR_UNKNOWNS, "cifar100-test"),
         5000,
     )
 
@@ -103,6 +122,6 @@ def cifar(method: str, full: bool) -> Model:
         f"cifar10-{method}{'-full' * full}",
         "cifar10",
         None if method == "softmax" else "cifar100-background",
-        (*options, "--flip", "--epochs", 200 if full else 10),
-        ("svhn-test", "cifar100-unknown"),
+        (*options, "--flip", "--precision=fp32", "--epochs", 200 if full else 10),
+        CIFAR_UNKNOWNS,
     )

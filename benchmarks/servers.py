@@ -141,6 +141,8 @@ def compare(work: Workload, given: argparse.Namespace) -> None:
     expected = [verdict.closest for verdict in ours.classify_many(files[:12])]
     # On a CPU, batching only pays for the peers with the digits. On a GPU it always does.
     batch = 8 if work.name == "digits" or given.device == "cuda" else 1
+    # Requests in flight at the end do not count, so slow work needs longer rounds.
+    seconds = given.seconds * (2 if work.name == "resnet-12mp" else 1)
     servers: dict[str, Running] = {}
     with ExitStack() as stack:
 
@@ -154,7 +156,7 @@ def compare(work: Workload, given: argparse.Namespace) -> None:
             for turn in range(rounds):
                 for name in names[:: -1 if turn % 2 else 1]:
                     with servers[name].awake():
-                        servers[name].measure(files, connections, given.seconds)
+                        servers[name].measure(files, connections, seconds)
 
         start("Agnosia", agnosia(work, given.device))
         servers["Agnosia, multipart"] = Running(
@@ -184,12 +186,19 @@ def compare(work: Workload, given: argparse.Namespace) -> None:
             rows[-1] += [rate, *latencies, f"{running.mebibytes[connections]:,.0f}"]
     print_table(header, rows)
     if floors:
-        rates = {name: running.median(16).rate for name, running in servers.items()}
-        rates["The floor"] = np.median(floors)
-        ratios = (
-            [name, f"{rate:,.0f}", f"{rates['Agnosia'] / rate:.2f}"] for name, rate in rates.items()
+        rates = {name: [load.rate for load in own.loads[16]] for name, own in servers.items()}
+        rates["The floor"] = floors
+        ours = np.median(rates["Agnosia"])
+        rows = (
+            [
+                name,
+                f"{np.median(own):,.0f}",
+                f"{min(own):,.0f} to {max(own):,.0f}",
+                f"{ours / np.median(own):.2f}",
+            ]
+            for name, own in rates.items()
         )
-        print_table(["16 connections", "Images/s", "Agnosia's ratio"], ratios)
+        print_table(["16 connections", "Images/s", "Rounds", "Agnosia's ratio"], rows)
 
 
 def main() -> None:

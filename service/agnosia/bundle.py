@@ -61,7 +61,7 @@ class Manifest(BaseModel):
     duplicate_distance: float
     group_distance: float = Field(gt=0)
     graphs: dict[Precision, Graph]
-    seen: StoredDigests
+    seen: StoredDigests  # Sorted.
 
     @field_validator("graphs")
     @classmethod

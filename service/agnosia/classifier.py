@@ -83,18 +83,18 @@ class Classifier:
 
     def classify(self, image: Source) -> Verdict:
         """Classify a path, encoded bytes, a PIL image or a uint8 array."""
-        return self._judge([decode(image, self.manifest.input)])[0]
+        return self._judge([decode(image, self.manifest.input)], hurry=True)[0]
 
     def classify_many(self, images: Iterable[Source]) -> Iterator[Verdict | ImageError]:
         """Yield results in order, with an error in place of each image that cannot be read."""
         return map_chunks(self._classify_chunk, images, self.engine.max_batch)
 
-    def _judge(self, images: list[Decoded]) -> list[Verdict]:
-        outputs = self.engine.run(stack(images, self.manifest.input))
+    def _judge(self, images: list[Decoded], *, hurry: bool = False) -> list[Verdict]:
+        outputs = self.engine.run(stack(images, self.manifest.input), hurry=hurry)
         return verdicts(outputs, images, self.manifest, self.calibration.threshold, None)
 
     def _classify_chunk(self, sources: list[Source]) -> list[Verdict | ImageError]:
-        results = list(decode_each(sources, self.manifest.input))
+        results = decode_each(sources, self.manifest.input)
         judged = iter(self._judge([result for result in results if isinstance(result, Decoded)]))
         return [result if isinstance(result, ImageError) else next(judged) for result in results]
 

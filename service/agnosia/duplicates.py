@@ -13,7 +13,9 @@ _BLOCK = 512
 def sketch(embeddings: Floats) -> Floats:
     """Shorten embeddings by a fixed random projection, which roughly keeps their distances."""
     lengths = np.linalg.norm(embeddings, axis=1, keepdims=True).clip(min=1e-12)
-    short: Floats = (embeddings / lengths) @ _projection(embeddings.shape[1])
+    factors = embeddings / lengths, _projection(embeddings.shape[1])
+    # BLAS is kept from a single batch: its threads would go on spinning beside the engine's.
+    short: Floats = np.einsum("nd,dk->nk", *factors, optimize=len(embeddings) > 64)
     return short
 
 

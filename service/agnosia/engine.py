@@ -4,7 +4,7 @@ import ctypes
 import os
 import sys
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cache
 from types import ModuleType
 from typing import Any, Literal, NamedTuple
@@ -15,12 +15,14 @@ from agnosia.arrays import Floats
 from agnosia.errors import BundleError, DeviceError
 from agnosia.hardware import cores
 from agnosia.images import InputRule, Pixels
+from agnosia.parallel import map_chunks
 
 Device = Literal["auto", "cpu", "cuda"]
 
 CUDA_BATCH_SIZES = (1, 8, 32)  # A new shape is slow on CUDA, so batches are padded to these.
-_CPU_BATCH_PIXELS = 64 * 28 * 28  # Larger batches fall out of the processor's cache.
-_LEAST_CPU_BATCH = 4  # Images that share one pass over the weights.
+_CPU_BATCHES = {32: 64, 64: 16, 256: 8, 512: 2}  # By side. Larger ones fall out of the cache.
+_SMALL_SIDE = 64
+_CPU = ["CPUExecutionProvider"]
 _CUDA = "CUDAExecutionProvider"
 # TF32 would move the scores away from those that the threshold was computed on.
 _CUDA_OPTIONS = {"cudnn_conv_algo_search": "HEURISTIC", "use_tf32": "0"}
@@ -37,7 +39,11 @@ class Outputs(NamedTuple):
 
 
 class Engine:
-    """A loaded graph. Threads may call `run` at once; on CUDA they take turns."""
+    """A loaded graph. Threads may call `run` at once; on CUDA they take turns.
+
+    On a CPU, a batch runs on its caller's thread alone, which gives the most images a second.
+    `hurry` spreads it over `threads` cores instead, if nothing else is running.
+    """
 
     def __init__(
         self,
@@ -49,6 +55,8 @@ class Engine:
     ) -> None:
         self.rule = rule
         self._lock = threading.Lock()
+        self._wide: Callable[[], Any] | None = None
+        self._callers: set[int] = set()
         self.device: Literal["cpu", "cuda"] = "cuda"
         self.why_not_cuda: str | None = None
         if device != "cpu":
@@ -63,38 +71,38 @@ class Engine:
                     ) from error
                 self.why_not_cuda = cause
         self.device = "cpu"
+        if (threads := threads or cores()) > 1 and rule.size > _SMALL_SIDE:
+            self._wide = cache(lambda: _session(graph, _CPU, threads))
         try:
-            self._start(_session(graph, ["CPUExecutionProvider"], threads or cores()), batch_sizes)
+            self._start(_session(graph, _CPU, 1), batch_sizes)
         except Exception as error:
             raise BundleError(f"ONNX Runtime cannot run the bundle's graph: {error}") from error
 
-    def run(self, pixels: Pixels) -> Outputs:
+    def run(self, pixels: Pixels, *, hurry: bool = False) -> Outputs:
         """Score N×H×W×C pixels, for any N."""
-        return Outputs(**self.compute(pixels))
+        return Outputs(**self.compute(pixels, hurry=hurry))
 
-    def compute(self, pixels: Pixels) -> dict[str, Floats]:
+    def compute(self, pixels: Pixels, *, hurry: bool = False) -> dict[str, Floats]:
         """Return whatever outputs the graph has, by name."""
         if len(pixels) <= self.max_batch:
-            return dict(zip(self._names, self._run(pixels), strict=True))
-        starts = range(0, len(pixels), self.max_batch)
-        parts = zip(*(self._run(pixels[at : at + self.max_batch]) for at in starts), strict=True)
-        return dict(zip(self._names, map(np.concatenate, parts), strict=True))
+            return dict(zip(self._names, self._run(pixels, hurry), strict=True))
+        parts = map_chunks(lambda rows: [self._run(np.array(rows))], pixels, self.max_batch)
+        return dict(zip(self._names, map(np.concatenate, zip(*parts, strict=True)), strict=True))
 
     def _start(self, session: Any, fixed_sizes: Sequence[int] | None) -> None:
         self._session = session
         self._names = [output.name for output in session.get_outputs()]
         self._bindings: dict[int, tuple[Any, Any]] = {}
         self._sizes = sorted(fixed_sizes or ())
-        most = max(_CPU_BATCH_PIXELS // self.rule.size**2, _LEAST_CPU_BATCH)
+        most = next((size for side, size in _CPU_BATCHES.items() if self.rule.size <= side), 1)
         self.max_batch = max(self._sizes, default=most)
         for size in fixed_sizes or (1,):
             self._run(np.zeros((size, *self.rule.shape), np.uint8))
 
-    def _run(self, pixels: Pixels) -> list[Floats]:
+    def _run(self, pixels: Pixels, hurry: bool = False) -> list[Floats]:
         count = len(pixels)
         if count and not self._sizes:
-            outputs: list[Floats] = self._session.run(self._names, {"pixels": pixels})
-            return outputs
+            return self._run_on_cpu(pixels, hurry)
         size = next((size for size in self._sizes if size >= count), 1)
         padded = np.zeros((size, *self.rule.shape), np.uint8)
         padded[:count] = pixels
@@ -103,6 +111,16 @@ class Engine:
             buffer.update_inplace(padded)
             self._session.run_with_iobinding(binding)
             return [output[:count] for output in binding.copy_outputs_to_cpu()]
+
+    def _run_on_cpu(self, pixels: Pixels, hurry: bool) -> list[Floats]:
+        self._callers.add(caller := threading.get_ident())
+        try:
+            alone = hurry and len(self._callers) == 1
+            session = self._wide() if alone and self._wide else self._session
+            outputs: list[Floats] = session.run(self._names, {"pixels": pixels})
+        finally:
+            self._callers.remove(caller)
+        return outputs
 
     def _bind(self, size: int) -> tuple[Any, Any]:
         shape = [size, *self.rule.shape]

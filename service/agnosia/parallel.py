@@ -4,6 +4,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from itertools import islice
+from operator import length_hint
 from typing import TypeVar
 
 from agnosia.hardware import cores
@@ -17,9 +18,14 @@ def map_chunks(work: Callable[[list[T]], list[R]], items: Iterable[T], size: int
     remaining = iter(items)
     running: deque[Future[list[R]]] = deque()
     with ThreadPoolExecutor(cores()) as pool:
-        while chunk := list(islice(remaining, size)):
+        while chunk := list(islice(remaining, _next_size(remaining, size))):
             running.append(pool.submit(work, chunk))
-            if len(running) > cores():
+            if len(running) > 2 * cores():
                 yield from running.popleft().result()
         while running:
             yield from running.popleft().result()
+
+
+def _next_size(remaining: Iterator[T], size: int) -> int:
+    """Shrink the last chunks of a list, so that the threads finish together."""
+    return max(min(size, length_hint(remaining, size * cores()) // cores()), 1)

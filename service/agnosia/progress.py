@@ -5,9 +5,6 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from rich.console import Console
-from rich.progress import Progress
-
 _SECONDS_BETWEEN_LINES = 10
 
 
@@ -20,6 +17,8 @@ class Reporter:
     """Shows a bar on a terminal, and a line now and then in a log."""
 
     def __init__(self, *, quiet: bool = False) -> None:
+        from rich.console import Console  # Slow to import, and `serve` has no use for it.
+
         self._console = Console(
             stderr=True, quiet=quiet, markup=False, emoji=False, highlight=False, soft_wrap=True
         )
@@ -31,6 +30,8 @@ class Reporter:
     def task(self, title: str, total: int, done: int = 0) -> Iterator[Callable[[int], None]]:
         """Yield a function to call with each amount of work done."""
         if self._console.is_terminal:
+            from rich.progress import Progress
+
             with Progress(console=self._console, transient=True, redirect_stdout=False) as progress:
                 bar = progress.add_task(title, total=total, completed=done)
                 yield lambda amount: progress.advance(bar, amount)

@@ -99,7 +99,8 @@ def score_unseen(
 
     results = list(map_chunks(work, samples, engines[0].max_batch)) or work([])
     parts, unreadable, digests = zip(*results, strict=True)
-    seen = np.isin(short_digests([*chain(*digests)]), manifest.seen)
+    short = short_digests([*chain(*digests)])
+    seen = manifest.seen.searchsorted(short, "right") > manifest.seen.searchsorted(short)
     left_out.unreadable += chain(*unreadable)
     left_out.seen_in_training += int(seen.sum())
     return [Scored.join(own).only(~seen) for own in zip(*parts, strict=True)]

@@ -71,7 +71,8 @@ def test_calibrate_counts_copies_once_and_leaves_out_what_training_saw(bundle, t
     loaded = Bundle.load(bundle)
     seen = [digest(decode(content, loaded.manifest.input).pixels) for content in files[:7]]
     Bundle(
-        Manifest(**loaded.manifest.model_dump() | {"seen": short_digests(seen)}), loaded.graphs
+        Manifest(**loaded.manifest.model_dump() | {"seen": sorted(short_digests(seen))}),
+        loaded.graphs,
     ).save(bundle)
     known = save_all(tmp_path / "known", [*files, b"junk"])
     unknown = save_all(tmp_path / "unknown", letter_files(100))

@@ -2,6 +2,7 @@
 
 import json
 import os
+import secrets
 import subprocess
 import sys
 import tempfile
@@ -70,6 +71,7 @@ def run_cluster(root, database):
         AGNOSIA_DATABASE=database,
         AGNOSIA_ADMIN_TOKEN=TOKEN,
         AGNOSIA_LOG_LEVEL="warning",
+        RAY_AUTH_TOKEN=secrets.token_hex(32),
         RAY_USAGE_STATS_ENABLED="0",
         RAY_TMPDIR=str(root),
     )

@@ -1,9 +1,9 @@
 import csv
-import json
 import sys
 from pathlib import Path
 from typing import Annotated
 
+from pydantic_core import to_json
 from typer import Argument, BadParameter, Exit, Option
 
 from agnosia.classifier import Classifier
@@ -46,7 +46,7 @@ def classify(
         table.writeheader()
 
     failed = False
-    results = classifier.classify_many(sample.source for sample in samples)
+    results = classifier.classify_many([sample.source for sample in samples])
     # On a terminal, the results are the progress.
     with Reporter(quiet=sys.stdout.isatty()).task("Classifying", len(samples)) as advance:
         for sample, result in zip(samples, results, strict=True):
@@ -54,7 +54,7 @@ def classify(
             fields = result.model_dump() if isinstance(result, Verdict) else {"error": str(result)}
             row = {"file": sample.name, **fields}
             if as_json:
-                print(json.dumps(row))
+                print(to_json(row, ensure_ascii=True).decode())
             elif as_csv:
                 table.writerow({key: _cell(value) for key, value in row.items()})
             else:

@@ -1,6 +1,6 @@
 """Dynamic batching: threads decode, and the engine takes whatever has been decoded meanwhile.
 
-Nothing waits for a batch to fill, so a lone request pays no delay. The queues need no bound of
+No idle core waits for a batch to fill, so a lone request pays no delay. The queues need no bound of
 their own: admission limits the requests, and each request has only a few images here at a time.
 
 A tiny image for a light model costs less than a hand-over between threads. It stays on the event
@@ -17,7 +17,7 @@ from queue import Empty, SimpleQueue
 from time import perf_counter
 
 from agnosia.errors import AgnosiaError, ImageError, TooLargeError, UnavailableError
-from agnosia.images import Decoded, decode, stack
+from agnosia.images import TINY_PIXELS, Decoded, decode, stack
 from agnosia.verdict import Verdict, verdicts
 from agnosia.web.deployment import Served
 from agnosia.web.keeper import Keeper
@@ -27,8 +27,8 @@ from agnosia.web.monitoring import Monitor
 Result = Verdict | AgnosiaError
 
 TINY_BYTES = 16 * 1024
-_TINY_PIXELS = 64 * 64
 _TINY_BATCH = 32
+_LONGEST_WAIT_SECONDS = 0.05
 _SIMPLE_FORMATS = (b"\x89PNG", b"\xff\xd8")  # Their headers bound the work of decoding.
 
 
@@ -115,11 +115,15 @@ class Batcher:
 
     def _infer(self) -> None:
         while first := self._decoded.get():
-            batch = [first]
+            batch, engine = [first], first[0].served.classifier.engine
             share = 1 + self._decoded.qsize() // self.runners  # The other runners get theirs.
             with suppress(Empty):
-                for _ in range(min(share, first[0].served.classifier.engine.max_batch) - 1):
-                    if (item := self._decoded.get_nowait()) is None:
+                while len(batch) < engine.max_batch:
+                    # While images wait for a decoder the cores are busy, so waiting here is free.
+                    busy = engine.device == "cpu" and not self._encoded.empty()
+                    if len(batch) >= share and not busy:
+                        break
+                    if (item := self._decoded.get(busy, _LONGEST_WAIT_SECONDS)) is None:
                         self._decoded.put(None)
                         break
                     batch.append(item)
@@ -134,7 +138,7 @@ class Batcher:
         for job in jobs:
             began, rule = perf_counter(), job.served.classifier.manifest.input
             try:
-                batch.append((job, decode(job.content, rule, _TINY_PIXELS)))
+                batch.append((job, decode(job.content, rule, TINY_PIXELS)))
             except Exception:  # The threads decode a larger image, and report a bad one.
                 self._hand_over(job)
             else:
@@ -155,8 +159,13 @@ class Batcher:
             jobs[0].served.classifier,
             jobs[0].served.revision,
         )
+        lone = (
+            len(jobs) == self._monitor.queue_depth == 1
+            and self._encoded.empty()
+            and self._decoded.empty()
+        )
         try:
-            outputs = classifier.engine.run(stack(images, classifier.manifest.input))
+            outputs = classifier.engine.run(stack(images, classifier.manifest.input), hurry=lone)
             judged = verdicts(outputs, images, classifier.manifest, revision.threshold, revision.id)
         except Exception:
             log.exception("The engine failed.")

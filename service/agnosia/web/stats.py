@@ -61,7 +61,7 @@ class Stats(BaseModel):
     def of(cls, totals: Totals, classes: list[str], expected: float) -> Self:
         now = time.time()
         last = int(now) // INTERVAL_SECONDS * INTERVAL_SECONDS
-        first = min([*totals.intervals, last - _LEAST_INTERVALS * INTERVAL_SECONDS])
+        first = min([*totals.intervals, last - (_LEAST_INTERVALS - 1) * INTERVAL_SECONDS])
         intervals = []
         for start in range(first, last + 1, INTERVAL_SECONDS)[-INTERVALS:]:
             requests, *verdicts = totals.intervals.get(start, (0, 0, 0))

@@ -10,7 +10,6 @@ from agnosia.bundle import Ensemble, Method, ScoreRule
 from agnosia.errors import UnavailableError
 from agnosia.images import InputRule
 from agnosia.store import Revision
-from agnosia.web.prometheus import Metrics
 from agnosia.web.schemas import ERRORS
 from agnosia.web.stats import Stats
 from agnosia.web.worker import Worker, worker_of
@@ -73,6 +72,8 @@ async def ready(request: Request) -> Health:
 @router.get("/metrics", response_class=PlainTextResponse, responses={"4XX": {}})
 def metrics(request: Request) -> PlainTextResponse:
     """Give Prometheus metrics, added up across the workers."""
+    from agnosia.web.prometheus import Metrics  # Its import would delay the start.
+
     worker = worker_of(request)
     text = Metrics(worker.monitor.everyone(), _expected_rejections(worker)).render()
     return PlainTextResponse(text, media_type="text/plain; version=0.0.4")

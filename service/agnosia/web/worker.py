@@ -7,6 +7,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
 from fastapi import Request
 
 from agnosia.bundle import Bundle
@@ -61,7 +62,9 @@ class Worker:
         self.deployment.history.close()
 
     def _load(self, bundle: Bundle) -> Classifier:
-        return Classifier(bundle, self.settings.device, self.threads, self.settings.precision)
+        classifier = Classifier(bundle, self.settings.device, self.threads, self.settings.precision)
+        classifier.classify(np.zeros(bundle.manifest.input.shape, np.uint8))  # Warms it up.
+        return classifier
 
     def _engine_failed(self) -> None:
         self.deployment.engine_works = False

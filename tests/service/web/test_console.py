@@ -172,14 +172,15 @@ def test_review_labels_deletes_and_exports(console, page):
     group.get_by_label("Class", exact=True).fill(HTML)
     page.keyboard.press("Enter")
     expect(page.locator("#labelled h2")).to_have_text(f"Labelled {HTML}: 1 image")
-    for box in group.get_by_role("checkbox").all()[1:]:
-        box.uncheck()
+    for number, box in enumerate(group.get_by_role("checkbox").all()):
+        box.set_checked(number == 0)
     group.get_by_role("button", name="Background").click()
     expect(page.locator("#queue")).to_contain_text("4 images waiting")
     page.once("dialog", lambda dialog: dialog.accept())
-    left = 4 - group.get_by_role("checkbox").count()
+    for number, box in enumerate(group.get_by_role("checkbox").all()):
+        box.set_checked(number < 2)
     group.get_by_role("button", name="Delete").click()
-    expect(page.locator("#queue")).to_contain_text(f". {left} image")
+    expect(page.locator("#queue")).to_contain_text("Deleted 2 images. 2 images waiting")
 
     with page.expect_download() as download:
         page.get_by_role("button", name="Export").click()

@@ -59,12 +59,12 @@ def rig(tmp_path, monkeypatch):
         ) as client:
             rig, real = Rig(client, address), Engine._run
 
-            def run(engine, pixels):
+            def run(engine, pixels, hurry=False):
                 if rig.broken:
                     raise RuntimeError("the device fell off the bus")
                 rig.batches.append(len(pixels))
                 rig.running.wait()
-                return real(engine, pixels)
+                return real(engine, pixels, hurry)
 
             monkeypatch.setattr(Engine, "_run", run)
             thread.start()

@@ -18,13 +18,19 @@ export function call(path, { body, json, blob, progress } = {}) {
     }
     if (json) request.setRequestHeader("Content-Type", "application/json");
     if (progress) request.upload.onprogress = (event) => progress(event.loaded / event.total);
-    request.onerror = () => reject(new Error("The server cannot be reached, or refused so large a file."));
+    request.onerror = () =>
+      reject(new Error("The server cannot be reached, or refused so large a file."));
     request.onload = async () => {
       const { status, response } = request;
       if (blob && status < 400) return resolve(response);
       const answer = await new Response(response).json().catch(() => null);
       if (answer && status < 400) return resolve(answer);
-      reject(Object.assign(new Error(answer?.error ?? `The server answered ${status}.`), { status, path }));
+      reject(
+        Object.assign(new Error(answer?.error ?? `The server answered ${status}.`), {
+          status,
+          path,
+        }),
+      );
     };
     request.send(json ? JSON.stringify(json) : body);
   });

@@ -1,5 +1,5 @@
 import { call } from "./api.js";
-import { bars, chart, clear, linear, logarithmic } from "./charts.js";
+import { bars, chart, clear, linear, logarithmic, squareRoot } from "./charts.js";
 import { $, count, html, number, percent, reporting, tile } from "./dom.js";
 
 const KINDS = ["max_false_reject", "max_false_accept", "threshold"];
@@ -31,7 +31,12 @@ async function showHistory() {
     return html(
       "li",
       {},
-      html("div", {}, html("b", {}, `Revision ${id}: threshold ${number(threshold)}`), html("p", { class: "hint" }, `${origin}. ${promise}`)),
+      html(
+        "div",
+        {},
+        html("b", {}, `Revision ${id}: threshold ${number(threshold)}`),
+        html("p", { class: "hint" }, `${origin}. ${promise}`),
+      ),
       id === active.id
         ? html("b", { class: "active", tabindex: -1 }, "Active")
         : html("button", { click: activate }, id < active.id ? "Roll back" : "Roll forward"),
@@ -45,22 +50,35 @@ async function useSamples(chosen) {
   tradeOff = await call(`admin/samples/${chosen.id}/scores`);
   samples = chosen;
   const { unreadable, seen_in_training, duplicates, from_review } = samples.left_out;
-  const reasons = [[seen_in_training, "that training saw"], [duplicates, "that repeat others"], [from_review, "from the review queue"]];
-  const notes = [...reasons.filter(([n]) => n).map(([n, why]) => `Left out ${n} ${why}.`), ...unreadable];
+  const reasons = [
+    [seen_in_training, "that training saw"],
+    [duplicates, "that repeat others"],
+    [from_review, "from the review queue"],
+  ];
+  const notes = [
+    ...reasons.filter(([n]) => n).map(([n, why]) => `Left out ${n} ${why}.`),
+    ...unreadable,
+  ];
   $("left-out").replaceChildren(...notes.map((note) => html("li", {}, note)));
-  $("sample-set").textContent = `The charts show ${samples.known_samples.toLocaleString("en")} known and ${count(samples.unknown_samples, "unknown image")}.`;
+  $("sample-set").textContent =
+    `The charts show ${samples.known_samples.toLocaleString("en")} known and ${count(samples.unknown_samples, "unknown image")}.`;
   await followAmount();
 }
 
 function wish() {
-  return { [$("kind").value]: $("amount").valueAsNumber / (byHand() ? 1 : 100), sample_set: samples.id };
+  return {
+    [$("kind").value]: $("amount").valueAsNumber / (byHand() ? 1 : 100),
+    sample_set: samples.id,
+  };
 }
 
 async function preview() {
   const turn = ++previews;
   $("apply").disabled = true;
   const answer = $("amount").value
-    ? await call("admin/calibrations", { json: { ...wish(), dry_run: true } }).catch((error) => error)
+    ? await call("admin/calibrations", { json: { ...wish(), dry_run: true } }).catch(
+        (error) => error,
+      )
     : new Error("Enter a number.");
   if (turn !== previews) return;
   if (answer.status === 401) throw answer;
@@ -68,13 +86,21 @@ async function preview() {
   $("apply").disabled = !outcome;
   if (outcome) {
     const figure = (key, format, caption) =>
-      tile(format(outcome[key]), outcome[key] == null ? `${caption}: no samples` : `${caption}, now ${format(outcome.before[key])}`);
+      tile(
+        format(outcome[key]),
+        outcome[key] == null
+          ? `${caption}\nno samples`
+          : `${caption}\nnow ${format(outcome.before[key])}`,
+      );
     const figures = [
       figure("threshold", number, "threshold"),
       figure("false_reject_rate", percent, "known rejected"),
       figure("false_accept_rate", percent, "unknown accepted"),
     ];
-    $("preview").replaceChildren(html("div", { class: "tiles" }, figures), html("p", {}, `Promise: ${outcome.promise}`));
+    $("preview").replaceChildren(
+      html("div", { class: "tiles" }, figures),
+      html("p", {}, `Promise: ${outcome.promise}`),
+    );
   } else {
     $("preview").replaceChildren(html("p", { class: "problem" }, answer.message));
   }
@@ -87,7 +113,7 @@ function drawCharts() {
     title: "Histograms of the known and unknown samples' scores",
     xTitle: "Score",
     x: linear(0, edges.at(-1)),
-    y: linear(0, Math.max(...known, ...unknown), percent),
+    y: squareRoot(Math.max(...known, ...unknown), percent),
     marks: ({ steps, upright }) => [
       samples.known_samples > 0 && steps(bars(edges, known), "known"),
       samples.unknown_samples > 0 && steps(bars(edges, unknown), "unknown"),
@@ -99,16 +125,23 @@ function drawCharts() {
     return clear($("oscr"));
   }
   const { fpr, ccr } = separation.oscr;
-  const heights = labelled ? "accepted and named correctly" : "accepted (they came without classes)";
-  $("oscr-note").textContent = `Known images ${heights}. The dot is the target. AUROC ${separation.auroc.toFixed(3)}.`;
-  const chosen = outcome && ccr[fpr.findLastIndex((rate) => rate <= outcome.false_accept_rate + 1e-9)];
+  const heights = labelled
+    ? "accepted and named correctly"
+    : "accepted (they came without classes)";
+  $("oscr-note").textContent =
+    `Known images ${heights}. The dot is the target. AUROC ${separation.auroc.toFixed(3)}.`;
+  const chosen =
+    outcome && ccr[fpr.findLastIndex((rate) => rate <= outcome.false_accept_rate + 1e-9)];
   chart($("oscr"), {
     title: "The OSCR curve",
     xTitle: "Unknown images accepted",
     x: logarithmic(1 / samples.unknown_samples, percent),
     y: linear(Math.min(ccr[0], 0.9), 1, percent),
     marks: ({ steps, dot }) => [
-      steps(fpr.map((rate, index) => [rate, ccr[index]]), "known curve"),
+      steps(
+        fpr.map((rate, index) => [rate, ccr[index]]),
+        "known curve",
+      ),
       outcome && dot(outcome.false_accept_rate, chosen, "chosen"),
     ],
   });
@@ -125,7 +158,9 @@ function followAmount() {
 
 function followSlider() {
   const share = $("slider").value / 100;
-  const amount = byHand() ? share * tradeOff.edges.at(-1) : LEAST_PERCENT * (MOST_PERCENT / LEAST_PERCENT) ** share;
+  const amount = byHand()
+    ? share * tradeOff.edges.at(-1)
+    : LEAST_PERCENT * (MOST_PERCENT / LEAST_PERCENT) ** share;
   $("amount").value = +amount.toPrecision(byHand() ? 3 : 2);
   $("slider").ariaValueText = $("amount").value;
   return preview();
@@ -133,13 +168,17 @@ function followSlider() {
 
 async function scoreUpload() {
   const form = new FormData();
-  for (const kind of ["known", "unknown"]) for (const file of $(kind).files) form.append(kind, file);
+  for (const kind of ["known", "unknown"])
+    for (const file of $(kind).files) form.append(kind, file);
   if (form.keys().next().done) throw new Error("Choose known or unknown samples first.");
   const report = (stage, share) => {
     $("stage").textContent = stage;
     $("progress").value = share;
   };
-  let job = await call("admin/samples", { body: form, progress: (share) => report("Uploading", share) });
+  let job = await call("admin/samples", {
+    body: form,
+    progress: (share) => report("Uploading", share),
+  });
   while (job.status === "running") {
     report(`Scored ${job.scored} of ${job.total}`, job.scored / (job.total || 1));
     await new Promise((resolve) => setTimeout(resolve, 300));

@@ -18,7 +18,8 @@ export const html = (tag, attributes = {}, ...children) =>
 export const svg = (tag, attributes = {}, ...children) =>
   fill(document.createElementNS("http://www.w3.org/2000/svg", tag), attributes, children);
 
-export const tile = (figure, caption) => html("p", {}, html("b", {}, figure), html("span", {}, caption));
+export const tile = (figure, caption) =>
+  html("p", {}, html("b", {}, figure), html("span", {}, caption));
 
 export const number = (value) => value.toLocaleString("en", { maximumSignificantDigits: 4 });
 export const count = (value, one, many = `${one}s`) =>
@@ -27,7 +28,10 @@ export const length = (share) => `${100 * share}%`;
 
 export function percent(share) {
   if (share == null) return "–";
-  return share.toLocaleString("en", { style: "percent", maximumFractionDigits: share < 0.1 ? 2 : 1 });
+  return share.toLocaleString("en", {
+    style: "percent",
+    maximumFractionDigits: share < 0.1 ? 2 : 1,
+  });
 }
 
 /** Wrap an action, so that its failure shows at the top of the page. */

@@ -7,7 +7,8 @@ import * as watch from "./watch.js";
 
 const views = { try: trying, calibrate, watch, review };
 const sections = document.querySelectorAll("[data-view]");
-const current = () => (Object.hasOwn(views, location.hash.slice(1)) ? location.hash.slice(1) : "try");
+const current = () =>
+  Object.hasOwn(views, location.hash.slice(1)) ? location.hash.slice(1) : "try";
 
 function reveal(name) {
   for (const section of sections) section.hidden = section.dataset.view !== name;

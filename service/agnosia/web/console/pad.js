@@ -30,7 +30,8 @@ export function drawingPad(canvas, onStroke) {
     move(at);
   }
 
-  const under = (event) => [event.offsetX, event.offsetY].map((v) => (v * side) / canvas.clientWidth);
+  const under = (event) =>
+    [event.offsetX, event.offsetY].map((v) => (v * side) / canvas.clientWidth);
   canvas.onpointerdown = (event) => {
     canvas.setPointerCapture(event.pointerId);
     at = under(event);

@@ -26,7 +26,9 @@ function picture(file, region) {
       width: length(region.width / width),
       height: length(region.height / height),
     };
-    frame.append(html("div", { class: "region", role: "img", "aria-label": "The region that decided", style }));
+    frame.append(
+      html("div", { class: "region", role: "img", "aria-label": "The region that decided", style }),
+    );
   };
   return frame;
 }
@@ -42,11 +44,17 @@ function inWords({ unknown, label, closest, score, threshold, top }) {
       html("i", { style: { width: length(score / end) } }),
       html("b", { style: { left: length(threshold / end) } }),
     ),
-    html("p", { class: "hint" }, `Score ${number(score)} is ${unknown ? "not " : ""}above the threshold ${number(threshold)}.`),
+    html(
+      "p",
+      { class: "hint" },
+      `Score ${number(score)} is ${unknown ? "not " : ""}above the threshold ${number(threshold)}.`,
+    ),
     html(
       "ol",
       { class: "top" },
-      top.map((other) => html("li", {}, html("span", {}, other.label), html("span", {}, percent(other.probability)))),
+      top.map((other) =>
+        html("li", {}, html("span", {}, other.label), html("span", {}, percent(other.probability))),
+      ),
     ),
   ];
 }

@@ -5,7 +5,13 @@ import { $, html, length, percent, reporting, tile } from "./dom.js";
 const REFRESH_MS = 2000;
 
 export async function open() {
-  const { intervals, verdicts, unknown_share, expected_unknown_share: expected, classes } = await call("stats");
+  const {
+    intervals,
+    verdicts,
+    unknown_share,
+    expected_unknown_share: expected,
+    classes,
+  } = await call("stats");
   $("totals").replaceChildren(
     tile(verdicts.toLocaleString("en"), "verdicts since the start"),
     tile(percent(unknown_share), "called unknown"),
@@ -15,7 +21,10 @@ export async function open() {
   const span = intervals[1].start - intervals[0].start;
   const end = intervals.at(-1).start + span;
   const edges = [...intervals.map(({ start }) => (start - end) / 60), 0];
-  const time = { xTitle: "Minutes ago", x: linear(edges[0], 0, (minutes) => `${Math.abs(minutes)}`) };
+  const time = {
+    xTitle: "Minutes ago",
+    x: linear(edges[0], 0, (minutes) => `${Math.abs(minutes)}`),
+  };
   const rates = intervals.map((interval) => interval.requests_per_second);
   chart($("rate"), {
     ...time,
@@ -30,7 +39,9 @@ export async function open() {
     y: linear(0, Math.min(Math.max(...shares, 2 * expected, 0.05), 1), percent),
     marks: ({ dot, level }) => [
       level(expected),
-      ...shares.map((share, index) => share != null && dot(edges[index] + span / 120, share, "unknown")),
+      ...shares.map(
+        (share, index) => share != null && dot(edges[index] + span / 120, share, "unknown"),
+      ),
     ],
   });
 
@@ -41,9 +52,20 @@ export async function open() {
       {},
       html("th", { scope: "row" }, label),
       [known, unknown].map((n) => html("td", {}, n.toLocaleString("en"))),
-      html("td", {}, html("div", { class: "bar" }, [known, unknown].map((n) => html("i", { style: { width: length(n / most) } })))),
+      html(
+        "td",
+        {},
+        html(
+          "div",
+          { class: "bar" },
+          [known, unknown].map((n) => html("i", { style: { width: length(n / most) } })),
+        ),
+      ),
     );
   $("counts").replaceChildren(...classes.map(row));
 }
 
-setInterval(() => !document.hidden && !$("totals").closest("section").hidden && reporting(open)(), REFRESH_MS);
+setInterval(
+  () => !document.hidden && !$("totals").closest("section").hidden && reporting(open)(),
+  REFRESH_MS,
+);
