@@ -9,6 +9,7 @@ services:
       AGNOSIA_BUNDLE: /models/${AGNOSIA_MODEL:-digits}
       AGNOSIA_ADMIN_TOKEN: # Passed through. Admin routes are closed while it is unset.
       AGNOSIA_API_KEY:
+      AGNOSIA_KEEP:
     volumes:
       # The parent folder is mounted, so that a bundle replaced inside it can be reloaded.
       - ${AGNOSIA_MODELS:-./models}:/models:ro

@@ -50,8 +50,8 @@ def train_once(bundle: Path, *arguments: object, env: dict[str, str] | None = No
     return json.loads(record.read_text())
 
 
-def evaluate(bundle: Path, known: Path, *unknown: Path) -> dict:
-    sets = ["--unknown", *unknown] if unknown else []
+def evaluate(bundle: Path, known: Path, *unknown: Path, precision: str = "auto") -> dict:
+    sets = ["--precision", precision, *(["--unknown", *unknown] if unknown else [])]
     return json.loads(agnosia("evaluate", bundle, "--known", known, *sets, "--json"))
 
 

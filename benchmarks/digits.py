@@ -1,4 +1,4 @@
-"""Train on MNIST with default options, and test against three sets that training never saw."""
+"""Train on MNIST with the default recipe, in fp32, and test against three sets that training never saw."""
 
 import argparse
 
@@ -15,7 +15,13 @@ def main() -> None:
         bundle = RUNS / f"mnist-{seed}"
         background = data("emnist-letters-train.npz")
         run = train_once(
-            bundle, data("mnist-train.npz"), "--background", background, "--seed", seed
+            bundle,
+            data("mnist-train.npz"),
+            "--background",
+            background,
+            "--seed",
+            seed,
+            "--precision=fp32",
         )
         result = evaluate(bundle, data("mnist-test.npz"), *(data(f"{n}.npz") for n in UNKNOWN))
         rates = [unknown["ccr_at_fpr"]["0.001"] for unknown in result["unknown"]]

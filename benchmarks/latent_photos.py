@@ -41,8 +41,8 @@ def cluttered(task: Task) -> Task:
 
 
 def trained(task: Task, model: str) -> Path:
-    bundle = RUNS / (task.name if model == "single" else f"{task.name}-{model}")
-    train_once(bundle, task.folder(task.known, "known"), *MODELS[model])
+    bundle = RUNS / f"{task.name}-{model}"
+    train_once(bundle, task.folder(task.known, "known"), *MODELS[model], "--precision=fp32")
     return bundle
 
 

@@ -79,7 +79,13 @@ def pretrained(name: str, full: bool) -> list:
     bundle = RUNS / f"latent-{name}-pretrained-{count}"
     some = {key: train[key][:count] for key in ("images", "labels")}
     np.savez(bundle.with_suffix(".npz"), **some, classes=train["classes"])
-    options = ["--ensemble", "latent", "--backbone", "tf_efficientnetv2_s.in21k"]
+    options = [
+        "--ensemble",
+        "latent",
+        "--backbone",
+        "tf_efficientnetv2_s.in21k",
+        "--precision=fp32",
+    ]
     train_once(bundle, bundle.with_suffix(".npz"), *options)
     error = 100 - 100 * evaluate(bundle, data(f"{name}-test.npz"))["accuracy"]
     return [f"{name}, pretrained, {count:,} images", 1, "", "", "", f"{error:.2f}", ""]

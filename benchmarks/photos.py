@@ -107,8 +107,10 @@ def unrelated_images() -> list:
     return [*photos, *np.load(data("cifar10-test.npz"))["images"][:100], *blanks, *noise]
 
 
-def through_the_graph(bundle: Path, images: list) -> tuple[np.ndarray, np.ndarray]:
-    classifier = Classifier.load(bundle)
+def through_the_graph(
+    bundle: Path, images: list, precision: str = "auto"
+) -> tuple[np.ndarray, np.ndarray]:
+    classifier = Classifier.load(bundle, precision=precision)
     verdicts = list(classifier.classify_many(images))
     closest = [classifier.classes.index(verdict.closest) for verdict in verdicts]
     return np.array(closest), np.float32([verdict.score for verdict in verdicts])

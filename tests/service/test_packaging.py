@@ -43,4 +43,5 @@ def test_an_installed_copy_serves_outside_the_checkout_without_torch(tmp_path, w
     assert not list(tmp_path.glob("env/lib/*/site-packages/torch"))
     with Server(tmp_path, command=[tmp_path / "env/bin/agnosia"], bundle=False) as server:
         assert server.classify()["label"] == "7"
+        assert [server.client.get(p).status_code for p in ("/", "/console/main.js")] == [200, 200]
     shutil.rmtree(tmp_path / "env")
