@@ -102,7 +102,7 @@ def main() -> None:
             with tempfile.TemporaryDirectory() as folder:
                 measured = rates(work, count, given.device, Path(folder))
             after = work.floor(given.device, 3), work.floor(given.device, 3, every_graph=True)
-            floor, every = np.mean([before, after], 0)
+            floor, every = np.mean([before, after], 0)[:, 0]
             column = {name: f"{rate:,.0f} ({rate / floor:.0%})" for name, rate in measured.items()}
             column["Calibration, against the floor of both graphs"] = (
                 f"{measured['Calibration'] / every:.0%}"

@@ -187,7 +187,7 @@ def compare(work: Workload, given: argparse.Namespace) -> None:
     print_table(header, rows)
     if floors:
         rates = {name: [load.rate for load in own.loads[16]] for name, own in servers.items()}
-        rates["The floor"] = floors
+        rates["The floor"] = [floor.rate for floor in floors]
         ours = np.median(rates["Agnosia"])
         rows = (
             [
@@ -199,6 +199,7 @@ def compare(work: Workload, given: argparse.Namespace) -> None:
             for name, own in rates.items()
         )
         print_table(["16 connections", "Images/s", "Rounds", "Agnosia's ratio"], rows)
+        print_table(["Decoding, ms of one core", "Engine"], [np.median(floors, 0)[1:]])
 
 
 def main() -> None:

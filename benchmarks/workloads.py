@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from itertools import cycle, islice
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 from PIL import Image
@@ -18,6 +19,12 @@ from common import RUNS, data, train_once, unpacked
 
 WORKLOADS = ("resnet", "resnet-12mp", "default", "digits")
 _SIZES = {"resnet": (500, 375), "default": (500, 375), "resnet-12mp": (4000, 3000)}
+
+
+class Floor(NamedTuple):
+    rate: float
+    decode_ms: float
+    engine_ms: float
 
 
 @dataclass(frozen=True)
@@ -47,37 +54,40 @@ class Workload:
             partial.rename(folder)
         return sorted(folder.iterdir())
 
-    def floor(self, device: str, seconds: float, *, every_graph: bool = False) -> float:
-        """Images a second from decoding and the engine alone, in a process for each core."""
+    def floor(self, device: str, seconds: float, *, every_graph: bool = False) -> Floor:
+        """Time decoding and the engine alone, in a process for each core."""
         context = multiprocessing.get_context("spawn")
-        barrier, rates = context.Barrier(cores()), context.SimpleQueue()
-        arguments = self.bundle, self.files[:200], device, seconds, every_graph, barrier, rates
+        barrier, costs = context.Barrier(cores()), context.SimpleQueue()
+        arguments = self.bundle, self.files[:200], device, seconds, every_graph, barrier, costs
         workers = [context.Process(target=_work, args=arguments) for _ in range(cores())]
         for worker in workers:
             worker.start()
         for worker in workers:
             worker.join()
             assert worker.exitcode == 0
-        return sum(rates.get() for _ in workers)
+        each = np.array([costs.get() for _ in workers])
+        return Floor((1000 / each.sum(1)).sum(), *each.mean(0))
 
 
-def _work(bundle, files, device, seconds, every_graph, barrier, rates) -> None:
+def _work(bundle, files, device, seconds, every_graph, barrier, costs) -> None:
     classifier = Classifier(Bundle.load(bundle), device, threads=1)
     engines = classifier.engines().values() if every_graph else [classifier.engine]
     contents, batch = cycle([file.read_bytes() for file in files]), classifier.engine.max_batch
 
-    def step() -> None:
+    def step() -> tuple[float, float]:
+        began = time.perf_counter()
         pixels, _ = decode_all(islice(contents, batch), classifier.manifest.input)
+        decoded = time.perf_counter()
         for engine in engines:
             engine.run(pixels)
+        return decoded - began, time.perf_counter() - decoded
 
     step()
     barrier.wait()
-    began, count = time.perf_counter(), 0
-    while time.perf_counter() - began < seconds:
-        step()
-        count += batch
-    rates.put(count / (time.perf_counter() - began))
+    end, steps = time.perf_counter() + seconds, []
+    while time.perf_counter() < end:
+        steps.append(step())
+    costs.put(1000 * np.mean(steps, 0) / batch)
 
 
 def _save_digits(folder: Path) -> None:

@@ -177,9 +177,14 @@ def test_real_groceries_train_with_no_option_and_give_a_report(unpacked, tmp_pat
 
 
 def test_a_latent_ensemble_points_at_the_object_in_the_upright_original(tmp_path):
-    model, _ = fit(
-        album(tmp_path / "in", {"red triangle": 18, "синий": 18}), ensemble="latent", size=288
+    model, summary = fit(
+        album(tmp_path / "in", {"red triangle": 26, "синий": 26}),
+        ensemble="latent",
+        size=288,
+        precision="auto",
     )
+    assert "Speed: int8" in summary
+    assert "failed" not in summary
     scene = Image.new("RGB", (600, 450), (170, 170, 160))
     scene.paste(next(photos("red triangle", 1, seed=5)).resize((200, 150)), (400, 20))
     for orientation, turn in {1: 0, 3: 180, 6: 90, 8: 270}.items():

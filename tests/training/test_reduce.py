@@ -21,14 +21,15 @@ DIGITS = Bundle.load(digits_path())
 RULE = DIGITS.manifest.input
 
 
-@pytest.mark.parametrize(("precision", "tolerance"), [("int8", 2), ("fp16", 0.2)])
+@pytest.mark.parametrize(("precision", "tolerance"), [("int8", 0.4), ("fp16", 0.04)])
 def test_a_reduced_graph_is_smaller_and_scores_like_fp32(precision, tolerance):
     pixels, _ = decode_all(characters("0123456789KM" * 6), RULE)
     graph = reduce_graph(DIGITS.graphs["fp32"], precision, RULE, pixels[:36])
     onnx.checker.check_model(graph)
     ours, full = (Engine(g, RULE, "cpu").run(pixels[36:]) for g in (graph, DIGITS.graphs["fp32"]))
     assert len(graph) < 0.85 * len(DIGITS.graphs["fp32"])
-    assert 0 < np.abs(ours.score - full.score).max() < tolerance
+    assert 0 < np.median(np.abs(ours.score - full.score)) < tolerance
+    assert (ours.score != ours.score.astype(np.float16)).all()  # The score keeps its precision.
     assert b"/tmp" not in graph
 
 

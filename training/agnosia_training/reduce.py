@@ -45,7 +45,9 @@ def _to_fp16(model: onnx.ModelProto) -> bytes:
     inner = {node.name for node in _trunk(model)}
     kept = [node.name for node in model.graph.node if node.name not in inner]
     model = convert_float_to_float16(model, keep_io_types=True, node_block_list=kept)
-    OnnxModel.graph_topological_sort(model.graph, is_deterministic=True)
+    editor = OnnxModel(model)
+    editor.remove_cascaded_cast_nodes()  # It put a trip through fp16 between the kept nodes too.
+    editor.topological_sort(is_deterministic=True)
     graph: bytes = model.SerializeToString()
     return graph
 
