@@ -1,4 +1,4 @@
-"""Train on MNIST with the default recipe, in fp32, and test against three sets that training never saw."""
+"""Train on MNIST in fp32, and test against three sets that training never saw."""
 
 import argparse
 

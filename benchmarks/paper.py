@@ -123,13 +123,14 @@ def resnet(full: bool, _: Path) -> None:
 
 
 def pretrained(*_: object) -> None:
-    model = models.pretrained_cifar()
-    results = {unknown: model.against(unknown, scaled=True) for unknown in model.unknown}
-    rows = ([u, *map(figure, (*r["ccr_at_fpr"].values(), r["auroc"]))] for u, r in results.items())
-    print_table(
-        [f"Accuracy {figure(model.evaluation['accuracy'])}", *(f"FPR {r}" for r in RATES), "AUROC"],
-        rows,
-    )
+    rows = []
+    for background in (True, False):
+        model = models.pretrained_cifar(background=background)
+        for unknown in model.unknown:
+            result = model.against(unknown, scaled=True)
+            figures = model.evaluation["accuracy"], *result["ccr_at_fpr"].values(), result["auroc"]
+            rows.append([model.background or "none", unknown, *map(figure, figures)])
+    print_table(["Background", "Unknown", "Accuracy", *(f"FPR {r}" for r in RATES), "AUROC"], rows)
 
 
 def main() -> None:

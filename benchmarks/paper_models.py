@@ -103,16 +103,15 @@ def default_digits() -> Model:
     return Model("mnist-default", "mnist", LETTERS, (), DIGIT_UNKNOWNS)
 
 
-def pretrained_cifar() -> Model:
-    """The photo backbone on a part of the training set, with no background image at all."""
-    options = ("--backbone", "tf_efficientnetv2_s.in21k", "--size", 192)
+def pretrained_cifar(*, background: bool) -> Model:
+    """The photo backbone on 5,000 images. Without background, all of CIFAR-100 is unknown to it."""
     return Model(
-        "cifar10-pretrained",
+        f"cifar10-pretrained{'-background' * background}",
         "cifar10",
-        None,
-        options,
-        (*CIFAR_UNKNOWNS, "cifar100-test"),
-        5000,
+        "cifar100-background" if background else None,
+        ("--backbone", "tf_efficientnetv2_s.in21k", "--size", 192, "--precision=fp32"),
+        CIFAR_UNKNOWNS if background else (*CIFAR_UNKNOWNS, "cifar100-test"),
+        images=5000,
     )
 
 

@@ -120,7 +120,11 @@ def grocery() -> None:
     quality, thresholds = defaultdict(list), []
     for task in grocery_tasks():
         known, truth = task.folder(task.known, "known"), task.labels(task.test_files)
-        background = ["--background", task.folder(task.background, "background")]
+        background = [
+            "--background",
+            task.folder(task.background, "background"),
+            "--precision=fp32",
+        ]
         for name, more in (("Agnosia", []), ("Agnosia, with background", background)):
             bundle = RUNS / f"{task.name}{'-background' if more else ''}"
             summary = train_once(bundle, known, *more)["summary"]

@@ -2,6 +2,7 @@ import numpy as np
 import onnx
 import pytest
 import torch
+from timm.models._efficientnet_blocks import InvertedResidual, SqueezeExcite
 
 from agnosia import Classifier
 from agnosia.bundle import Bundle, digits_path
@@ -9,7 +10,8 @@ from agnosia.engine import Engine
 from agnosia.images import InputRule, decode_all
 from agnosia.progress import Reporter
 from agnosia_training import agreement, rewrites
-from agnosia_training.export import export
+from agnosia_training.equalise import equalise
+from agnosia_training.export import export, export_backbone
 from agnosia_training.networks.small import small_network
 from agnosia_training.options import Options
 from agnosia_training.pipeline import train
@@ -49,6 +51,26 @@ def test_folding_keeps_the_results_even_where_a_norm_reverses_the_order():
     assert [node.op_type for node in model.graph.node].count("BatchNormalization") == 1
     before, after = (Engine(g, rule, "cpu").run(pixels) for g in (graph, model.SerializeToString()))
     np.testing.assert_allclose(after.embedding, before.embedding, atol=1e-4)
+
+
+def test_equalising_keeps_the_results_and_evens_out_the_channels():
+    torch.manual_seed(0)
+    rule, block = (
+        InputRule(size=12, channels=3),
+        InvertedResidual(3, 8, exp_ratio=8, act_layer=torch.nn.SiLU, se_layer=SqueezeExcite),
+    )
+    block.bn2.weight.data[0] = 300
+    block.bn2.bias.data.normal_()
+    pixels = np.random.default_rng(0).integers(256, size=(5, *rule.shape), dtype=np.uint8)
+    model = onnx.load_from_string(graph := export_backbone(block, rule))
+    rewrites.means_as_pooling(model)
+    scaled, plain = equalise(model, rule, pixels)
+    before = Engine(graph, rule, "cpu").compute(pixels)
+    after = Engine(
+        rewrites.with_outputs(model.SerializeToString(), [scaled, plain]), rule, "cpu"
+    ).compute(pixels)
+    np.testing.assert_allclose(after["pooled"], before["pooled"], atol=1e-3)
+    assert after[scaled][:, 1:].std() > 2 * after[plain][:, 1:].std()
 
 
 @pytest.fixture(scope="module")

@@ -51,6 +51,7 @@ def test_a_rejected_product_is_found_named_learnt_and_recognised(unpacked, tmp_p
         before = client.model().calibration.known_samples
         done = run("train", photos, "--out", tmp_path / "bundle")
         assert f"{len(largest)} images come from the review queue" in done.stderr
+        assert "Exporting" not in done.stderr
         model = client.reload()
         assert NEW in model.classes
         assert model.calibration.known_samples <= before + 2  # None of them is in the calibration.

@@ -17,18 +17,19 @@ import numpy as np
 import onnx
 from onnx import numpy_helper
 
-from agnosia.arrays import Floats
-from agnosia.engine import Engine, runtime
+from agnosia.engine import runtime
 from agnosia.errors import TrainingError
 from agnosia.images import InputRule, Pixels
 from agnosia.precision import Precision
 from agnosia_training import rewrites
+from agnosia_training.equalise import equalise
 from agnosia_training.export import BACKBONE
+from agnosia_training.ranges import choose_ranges
 
+EXAMPLES = 48  # The images from which INT8 ranges are taken.
 _BETWEEN = {"Conv", "Relu", "Sigmoid", "Mul", "Add", "MaxPool", "GlobalAveragePool"}
+_LAST_EXAMPLES = 16
 _LARGE_LAYER = 2**15  # Weights.
-_VALUES = 20_000  # Kept of each tensor for each example.
-_SIGMOID_FLOOR = -7  # Below it, both the sigmoid and x·sigmoid(x) are as good as 0.
 
 
 def reduce_graph(graph: bytes, precision: Precision, rule: InputRule, examples: Pixels) -> bytes:
@@ -59,32 +60,22 @@ def _to_int8(model: onnx.ModelProto, rule: InputRule, examples: Pixels) -> bytes
     rewrites.means_as_pooling(model)
     rewrites.widen_input_constants(model, rule)
     rewrites.drop_unused_weights(model)
+    bounds = equalise(model, rule, examples)
     nodes = _backbone_nodes(model, rule) + _feature_layers(model)
     if not nodes:
         raise TrainingError("It has no layer that INT8 would speed up.")
-    weights = {tensor.name for tensor in model.graph.initializer}
-    tensors = [
-        node.output[0] for node in nodes if node.op_type in ("Conv", "Relu", "Mul", "Add")
-    ] + [node.input[0] for node in nodes if node.op_type in ("MatMul", "Gemm")]
-    tensors = [name for name in dict.fromkeys(tensors) if name not in weights]
-    floors = {node.input[0]: _SIGMOID_FLOOR for node in nodes if node.op_type == "Sigmoid"}
-    floors |= {node.input[0]: 0 for node in nodes if node.op_type == "Relu"}
-    ranges = {
-        name: [_best_range(values, floors.get(name))]
-        for name, values in _sample(model, tensors, rule, examples).items()
-        if floors.get(name) != 0  # The ReLU merges with it, and gives the range.
-    }
+    ranges = choose_ranges(model, nodes, bounds, rule, examples)
     _round_kernels(model, nodes)
     with tempfile.TemporaryDirectory() as folder:
         quantize_static(
             model,
             file := Path(folder, "int8.onnx"),
-            _Reader(examples),
+            _Reader(examples[:_LAST_EXAMPLES]),
             per_channel=True,
             activation_type=QuantType.QUInt8,
             nodes_to_quantize=[node.name for node in nodes],
             extra_options={
-                "TensorQuantOverrides": ranges,
+                "TensorQuantOverrides": {name: [own] for name, own in ranges.items()},
                 "OpTypesToExcludeOutputQuantization": ["Gemm"],
             },
         )
@@ -151,32 +142,6 @@ def _round_kernels(model: onnx.ModelProto, nodes: list[onnx.NodeProto]) -> None:
         tensor.CopyFrom(
             numpy_helper.from_array((levels * step).reshape(weights.shape), tensor.name)
         )
-
-
-def _sample(
-    model: onnx.ModelProto, tensors: list[str], rule: InputRule, examples: Pixels
-) -> dict[str, Floats]:
-    engine = Engine(rewrites.with_outputs(model.SerializeToString(), tensors), rule, "cpu")
-    parts: dict[str, list[Floats]] = {name: [] for name in tensors}
-    for pixels in examples:
-        outputs = engine.compute(pixels[None])
-        for name, own in parts.items():
-            own.append(outputs[name].ravel()[:: outputs[name].size // _VALUES | 1].copy())
-    return {name: np.concatenate(own) for name, own in parts.items()}
-
-
-def _best_range(values: Floats, floor: int | None) -> dict[str, np.float32]:
-    """Choose the range of 256 levels with the least squared error from clipping and rounding."""
-    counts, edges = np.histogram(values if floor is None else values.clip(min=floor), 1024)
-    centres, shares = (edges[1:] + edges[:-1]) / 2, np.linspace(0.3, 1, 15)
-    lows = min(edges[0], 0) * (shares if floor is None else shares[-1:])
-    highs = max(edges[-1], 1e-6) * shares
-    below = (lows[:, None] - centres).clip(min=0) ** 2 @ counts
-    above = (centres - highs[:, None]).clip(min=0) ** 2 @ counts
-    rounding = len(values) * ((highs - lows[:, None]) / 255) ** 2 / 12
-    errors = below[:, None] + above + rounding
-    low, high = np.unravel_index(errors.argmin(), errors.shape)
-    return {"rmin": np.float32(lows[low]), "rmax": np.float32(highs[high])}
 
 
 class _Reader:

@@ -4,7 +4,6 @@ import copy
 import hashlib
 import io
 from collections.abc import Callable, Sequence
-from importlib import resources
 from pathlib import Path
 
 import numpy as np
@@ -18,7 +17,7 @@ from agnosia.datasets import Sample
 from agnosia.engine import Device, Engine
 from agnosia.errors import DataError, ImageError
 from agnosia.files import write_whole
-from agnosia.images import InputRule, Pixels, decode, digest
+from agnosia.images import InputRule, Pixels, decode, decode_all, digest
 from agnosia.parallel import map_chunks
 from agnosia.precision import Precision, device_for
 from agnosia.progress import Reporter
@@ -27,18 +26,9 @@ from agnosia_training.data import background
 from agnosia_training.data.corpus import Corpus, Files, screen
 from agnosia_training.export import export_backbone
 from agnosia_training.options import cache_folder
-from agnosia_training.reduce import reduce_graph
+from agnosia_training.reduce import EXAMPLES, reduce_graph
 
 _TEXTURES = 48
-_STOCK: tuple[str, ...] = (
-    "astronaut.png",
-    "chelsea.png",
-    "coffee.png",
-    "color.png",
-    "grass.png",
-    "ihc.png",
-)
-_STOCK += ("motorcycle_left.png", "rocket.jpg")
 _RECIPE = "3"  # Raise it when decoding, the views, the pooling or the INT8 export change.
 
 
@@ -56,20 +46,34 @@ class Extractor:
             key.update(tensor.numpy().tobytes())
         self.key = key.hexdigest()[:16]
         self._device: Device = device
-        self._open("fp32", lambda: export_backbone(backbone, rule))
+        folder = cache_folder() / "features" / f"{self.key}-fp32"
+        self._open(folder, "fp32", lambda: export_backbone(backbone, rule))
 
-    def reduced(self, precision: Precision) -> "Extractor":
+    def reduced(self, precision: Precision, corpus: Corpus) -> "Extractor":
         """Return an extractor of whole images, on the backbone in reduced precision.
 
-        INT8 ranges come from stock photos, so that a new image changes no other's features.
+        Its ranges come from some of the images. It is used again for as long as those are all
+        there, so that a new image or class changes no other's features.
         """
-        other, rule = copy.copy(self), self.rule
-        other._open(precision, lambda: reduce_graph(self.graph, precision, rule, _stock(rule)))
+        folder = cache_folder() / "features" / f"{self.key}-{precision}"
+        earlier = (
+            np.frombuffer(f.read_bytes(), np.uint64) for f in sorted(folder.glob("*/images"))
+        )
+        fresh = np.sort(corpus.digests)[:EXAMPLES]  # As good as a random choice.
+        chosen = next((own for own in earlier if np.isin(own, corpus.digests).all()), fresh)
+        sources = [sample.source for sample in corpus.pick(np.isin(corpus.digests, chosen))]
+
+        def make() -> bytes:
+            return reduce_graph(self.graph, precision, self.rule, decode_all(sources, self.rule)[0])
+
+        other, own = copy.copy(self), folder / hashlib.sha256(chosen.tobytes()).hexdigest()[:16]
+        folder.mkdir(0o700, exist_ok=True)
+        other._open(own, precision, make)
+        write_whole(own / "images", chosen.tobytes())
         return other
 
-    def _open(self, precision: Precision, make: Callable[[], bytes]) -> None:
-        self._precision = precision
-        self._folder = cache_folder() / "features" / f"{self.key}-{precision}"
+    def _open(self, folder: Path, precision: Precision, make: Callable[[], bytes]) -> None:
+        self._folder, self._precision = folder, precision
         self._folder.mkdir(0o700, parents=True, exist_ok=True)
         file = self._folder / "backbone.onnx"
         if not file.exists():
@@ -176,10 +180,3 @@ def _content_key(sample: Sample) -> str:
             return hashlib.file_digest(file, "sha256").hexdigest()
     except OSError as error:
         raise ImageError(f"The file cannot be opened: {error.strerror}.") from error
-
-
-def _stock(rule: InputRule) -> Pixels:
-    """Return scikit-image's sample photos, each whole and from closer."""
-    folder = resources.files("skimage.data")
-    photos = [decode((folder / name).read_bytes(), rule).pixels for name in _STOCK]
-    return np.concatenate([views(pixels)[:2] for pixels in photos])

@@ -125,7 +125,7 @@ def finish(
         return Variant(graph, scored(known), {LOOK_ALIKES: scored(others)} if others else {})
 
     def reduce(precision: Precision) -> Variant:
-        reduced = extractor.reduced(precision)
+        reduced = extractor.reduced(precision, corpus)
         own = reduced.embeddings(corpus.samples).reshape(pooled.shape)
         return variant(join(reduced.graph, exported.head), *fitted.cross_fit(own))
 

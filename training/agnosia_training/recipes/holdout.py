@@ -20,10 +20,9 @@ from agnosia_training.export import export
 from agnosia_training.networks.open_set import OpenSetNetwork
 from agnosia_training.options import Options, cache_folder
 from agnosia_training.recipes.trained import HELD_BACKGROUND, Trained, Variant, nothing_to_hold_out
-from agnosia_training.reduce import reduce_graph
+from agnosia_training.reduce import EXAMPLES, reduce_graph
 
 _AMPLE = 3000
-_RANGE_EXAMPLES = 64
 
 
 class Split(NamedTuple):
@@ -85,7 +84,7 @@ def finish(
         return Variant(graph, known, {HELD_BACKGROUND: others} if background.any() else {})
 
     def reduce(precision: Precision) -> Variant:
-        some = np.random.default_rng(0).permutation(np.flatnonzero(parts.trained))[:_RANGE_EXAMPLES]
+        some = np.random.default_rng(0).permutation(np.flatnonzero(parts.trained))[:EXAMPLES]
         return score(reduce_graph(graph, precision, rule, pixels[some]), precision)
 
     full = score(graph, "fp32")

@@ -1,0 +1,75 @@
+"""The range of values that each tensor's 256 levels cover.
+
+Things that no example showed wake other channels in the last layers, and more strongly. Clipping
+those would make unknown images look familiar, so these layers get room beyond the examples.
+"""
+
+import numpy as np
+import onnx
+
+from agnosia.arrays import Floats
+from agnosia.engine import Engine
+from agnosia.images import InputRule, Pixels
+from agnosia_training.equalise import SCALED, SIGMOID_REACH
+from agnosia_training.rewrites import with_outputs
+
+Bounds = tuple[float, float]
+
+_MEASURED = ("Conv", "Relu", "Mul", "Add", "GlobalAveragePool")
+_VALUES = 10_000  # Kept of each tensor for each example.
+_CLIPPING_COST = 10  # Beside rounding, whose errors average out.
+_LATE_STRIDE = 28
+_ROOM_POOLED, _ROOM_LATE, _ROOM_SCALED = 2, 1.75, 2.5
+
+
+def choose_ranges(
+    model: onnx.ModelProto,
+    nodes: list[onnx.NodeProto],
+    bounds: dict[str, Bounds],
+    rule: InputRule,
+    examples: Pixels,
+) -> dict[str, dict[str, np.float32]]:
+    """Give ranges to the tensors around `nodes`. Values beyond a tensor's bounds do not matter."""
+    gates = (node.input[0] for node in nodes if node.op_type == "Sigmoid")
+    bounds = dict.fromkeys(gates, (-SIGMOID_REACH, np.inf)) | bounds
+    tensors = {node.output[0] for node in nodes if node.op_type in _MEASURED}
+    tensors |= {node.input[0] for node in nodes if node.op_type in ("MatMul", "Gemm")}
+    tensors -= {node.input[0] for node in nodes if node.op_type == "Relu"}  # It gives their range.
+    engine = Engine(with_outputs(model.SerializeToString(), tensors), rule, "cpu")
+    samples: dict[str, list[Floats]] = {name: [] for name in sorted(tensors)}
+    for pixels in examples:
+        outputs = engine.compute(pixels[None])
+        for name, own in samples.items():
+            own.append(outputs[name].ravel()[:: outputs[name].size // _VALUES | 1].copy())
+
+    ranges = {}
+    for name, own in samples.items():
+        limits = bounds.get(name, (-np.inf, np.inf))
+        values, side = np.concatenate(own).clip(*limits), outputs[name].shape[-1]
+        if side == 1:
+            low, high = (
+                _ROOM_POOLED * values.min(initial=0),
+                _ROOM_POOLED * values.max(initial=1e-6),
+            )
+        else:
+            low, high = _least_error(values, keep_low=name in bounds)
+            if outputs[name].ndim == 4 and side * _LATE_STRIDE <= rule.size:
+                high *= _ROOM_SCALED if name.endswith(SCALED) else _ROOM_LATE
+        ranges[name] = dict(
+            zip(("rmin", "rmax"), np.clip([low, high], *limits).astype(np.float32), strict=True)
+        )
+    return ranges
+
+
+def _least_error(values: Floats, *, keep_low: bool) -> Bounds:
+    """Weigh the squared errors of clipping against those of rounding."""
+    counts, edges = np.histogram(values, 1024)
+    centres, shares = (edges[1:] + edges[:-1]) / 2, np.linspace(0.3, 1, 15)
+    lows = min(edges[0], 0) * (shares[-1:] if keep_low else shares)
+    highs = max(edges[-1], 1e-6) * shares
+    below = (lows[:, None] - centres).clip(min=0) ** 2 @ counts
+    above = (centres - highs[:, None]).clip(min=0) ** 2 @ counts
+    rounding = len(values) * ((highs - lows[:, None]) / 255) ** 2 / 12
+    errors = _CLIPPING_COST * (below[:, None] + above) + rounding
+    low, high = np.unravel_index(errors.argmin(), errors.shape)
+    return lows[low], highs[high]
