@@ -72,4 +72,4 @@ def _least_error(values: Floats, *, keep_low: bool) -> Bounds:
     rounding = len(values) * ((highs - lows[:, None]) / 255) ** 2 / 12
     errors = _CLIPPING_COST * (below[:, None] + above) + rounding
     low, high = np.unravel_index(errors.argmin(), errors.shape)
-    return lows[low], highs[high]
+    return float(lows[low]), float(highs[high])
