@@ -149,6 +149,8 @@ def _session(graph: bytes, providers: list[Any], threads: int) -> Any:
     options.intra_op_num_threads = threads
     options.log_severity_level = 3
     options.add_session_config_entry("session.force_spinning_stop", "1")
+    # Without VNNI, the default INT8 kernels saturate. This changes nothing on other processors.
+    options.add_session_config_entry("session.x64quantprecision", "1")
     return runtime().InferenceSession(graph, options, providers=providers, enable_fallback=False)
 
 

@@ -1,7 +1,7 @@
 """Reduced precision, and the check that this machine computes such a graph as its exporter did.
 
-Processors without VNNI can saturate in INT8 products. The scores would then move, and the threshold
-would lose its promise.
+Another processor or runtime may round or saturate differently. The scores would then move, and the
+threshold would lose its promise.
 """
 
 from typing import Literal

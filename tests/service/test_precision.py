@@ -1,5 +1,6 @@
 """Each graph has its own threshold, and a machine serves only those that it computes faithfully."""
 
+import platform
 import shutil
 
 import numpy as np
@@ -8,6 +9,8 @@ import pytest
 from agnosia import Classifier
 from agnosia.bundle import Bundle, digits_path
 from support import SEVEN, Server, characters, digit_files, run, save_all, wait_for
+
+pytestmark = pytest.mark.skipif(platform.machine() != "x86_64", reason="the probe is from x86-64")
 
 
 def from_another_processor(path):
@@ -18,10 +21,9 @@ def from_another_processor(path):
     return path
 
 
-@pytest.fixture(scope="module", autouse=True)
-def _faithful(digits):
-    if digits.precision != "int8":
-        pytest.skip("this processor computes the digits' INT8 graph differently")
+def test_any_x86_processor_computes_the_shipped_int8_graph_as_its_exporter_did(digits):
+    """It was exported with VNNI. Without it, ONNX Runtime's default kernels would saturate."""
+    assert (digits.precision, digits.distrusted) == ("int8", [])
 
 
 def test_int8_is_the_default_with_its_own_threshold_and_fp32_can_be_asked_for(digits):
