@@ -10,8 +10,9 @@ serve: $(SERVE)/installed
 
 install: $(DEV)/installed
 
+# Two tests run at a time, so torch's idle threads must not spin.
 test: lint
-	$(DEV)/bin/pytest $(ARGS)
+	OMP_WAIT_POLICY=passive $(DEV)/bin/pytest --numprocesses=2 --dist=worksteal $(ARGS)
 
 lint: $(DEV)/installed
 	$(DEV)/bin/ruff check .
