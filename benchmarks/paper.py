@@ -79,13 +79,11 @@ def lenet(full: bool, figures: Path) -> None:
     rows += [(method, nets[method], False) for method in ("openmax", "mlp-ensemble")]
     table_2([*rows, ("Agnosia's defaults", models.default_digits(), True)])
 
-    spread = []
-    for method in ("objectosphere", "background"):
-        seeds = [models.digits(method, full, seed) for seed in range(3)]
-        for unknown in models.DIGIT_UNKNOWNS:
-            rates = [model.against(unknown)["ccr_at_fpr"]["0.01"] for model in seeds]
-            spread.append([method, unknown, *map(figure, (*rates, np.mean(rates)))])
-    print_table(["CCR at FPR 0.01", "Unknown", "Seed 0", "Seed 1", "Seed 2", "Mean"], spread)
+    seeds, spread = [models.digits("objectosphere", full, seed) for seed in range(3)], []
+    for unknown in models.DIGIT_UNKNOWNS:
+        rates = [model.against(unknown)["ccr_at_fpr"]["0.01"] for model in seeds]
+        spread.append([unknown, *map(figure, (*rates, np.mean(rates)))])
+    print_table(["Objectosphere's CCR at FPR 0.01", "Seed 0", "Seed 1", "Seed 2", "Mean"], spread)
 
     lines = []
     for method, theirs in TABLE_1.items():
