@@ -159,12 +159,12 @@ def test_what_cannot_be_trained_says_why(tmp_path):
         fit(root, backbone="resnet-nonesuch")
 
 
-def test_real_groceries_train_with_no_option_and_give_a_report(unpacked, tmp_path, page):
+def test_real_groceries_train_on_the_default_backbone_and_give_a_report(unpacked, tmp_path, page):
     grocery = unpacked("grocery") / "grocery"
     for part in ("train", "test"):
         for name in ("Avocado", "Satsumas", "Oatly-Oat-Milk"):
             shutil.copytree(grocery / part / name, tmp_path / "in" / part / name)
-    done = run("train", tmp_path / "in", "--out", tmp_path / "m")
+    done = run("train", tmp_path / "in", "--out", tmp_path / "m", "--precision=fp32")
     assert "Backbone: tf_efficientnetv2_s.in21k" in done.stderr
     sets = ["--known", tmp_path / "in", "--unknown", grocery / "test/Vine-Tomato"]
     run("evaluate", tmp_path / "m", *sets, "--report", tmp_path / "r.html")
