@@ -45,5 +45,5 @@ $(SERVE)/installed: pyproject.toml
 
 $(DEV)/installed: pyproject.toml
 	$(PYTHON) -m venv $(DEV)
-	$(DEV)/bin/pip install --quiet --no-compile --editable '.[train,postgres,ray,dev]'
+	$(DEV)/bin/pip install --quiet --editable '.[train,postgres,ray,dev]'
 	touch $@
