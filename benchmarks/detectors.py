@@ -12,7 +12,7 @@ from sklearn.decomposition import PCA
 from sklearn.linear_model import LogisticRegressionCV
 from sklearn.preprocessing import normalize
 
-from agnosia.images import decode
+from agnosia.imaging.decoding import decode
 from agnosia_training.networks.open_set import to_images
 from agnosia_training.networks.pretrained import DEFAULT_BACKBONE, Pretrained
 from common import RUNS

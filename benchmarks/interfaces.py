@@ -14,11 +14,11 @@ import numpy as np
 import psutil
 
 from agnosia import Classifier
+from agnosia.calibration.scoring import score_for_calibration
 from agnosia.cli import app
-from agnosia.datasets import read_images
-from agnosia.evaluation import run_trial
-from agnosia.progress import Reporter
-from agnosia.scoring import score_for_calibration
+from agnosia.datasets.reading import read_images
+from agnosia.evaluation.trial import run_trial
+from agnosia.system.progress import Reporter
 from common import print_table, serving
 from load import wrk
 from workloads import WORKLOADS, Workload

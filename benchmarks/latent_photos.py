@@ -10,7 +10,7 @@ import numpy as np
 from PIL import Image
 
 from agnosia import Classifier
-from agnosia.metrics import ccr_at, oscr
+from agnosia.evaluation.metrics import ccr_at, oscr
 from common import RUNS, print_table, train_once, unpacked
 from photos import MEASURES, Task, grocery_tasks, through_the_graph
 

@@ -5,9 +5,9 @@ import argparse
 import numpy as np
 import torch
 
-from agnosia.engine import Engine
-from agnosia.images import InputRule
-from agnosia.progress import Reporter
+from agnosia.model.engine import Engine
+from agnosia.schemas.input_rule import InputRule
+from agnosia.system.progress import Reporter
 from agnosia_training.data.corpus import find_files, load_pixels
 from agnosia_training.export import export
 from agnosia_training.latent.fusion import AverageFusion

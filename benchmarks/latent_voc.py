@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from PIL import Image
 
-from agnosia.progress import Reporter
+from agnosia.system.progress import Reporter
 from agnosia_training.data.voc import Photo, average_precision, read_voc
 from agnosia_training.device import choose_device
 from agnosia_training.latent import proposals

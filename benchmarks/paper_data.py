@@ -15,8 +15,9 @@ from pathlib import Path
 import numpy as np
 from torchvision import datasets
 
-from agnosia.datasets import read_images
-from agnosia.images import InputRule, decode_all
+from agnosia.datasets.reading import read_images
+from agnosia.imaging.decoding import decode_all
+from agnosia.schemas.input_rule import InputRule
 
 # The training images of each class that the published figures used.
 PER_CLASS = {"emnist-letters-train": 1000, "cifar10-train": 1650, "cifar100-train": 60}

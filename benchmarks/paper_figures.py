@@ -4,7 +4,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from agnosia.metrics import oscr
+from agnosia.evaluation.metrics import oscr
 from agnosia_training.report.plots import KNOWN_COLOUR, UNKNOWN_COLOURS
 from paper_models import Model
 

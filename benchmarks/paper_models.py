@@ -8,9 +8,9 @@ from pathlib import Path
 import numpy as np
 import onnx
 
-from agnosia.bundle import Bundle
-from agnosia.engine import Engine
-from agnosia.images import decode_all
+from agnosia.imaging.decoding import decode_all
+from agnosia.model.bundle import Bundle
+from agnosia.model.engine import Engine
 from agnosia_training.rewrites import with_outputs
 from common import RUNS, agnosia, data, train_once
 

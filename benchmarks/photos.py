@@ -14,10 +14,10 @@ import torch
 from PIL import Image, ImageEnhance
 
 from agnosia import Classifier
-from agnosia.calibration import accepted
-from agnosia.datasets import Sample
-from agnosia.metrics import auroc, ccr_at, oscr
-from agnosia.progress import Reporter
+from agnosia.datasets.reading import Sample
+from agnosia.evaluation.metrics import auroc, ccr_at, oscr
+from agnosia.model.judging import accepted
+from agnosia.system.progress import Reporter
 from agnosia_training.data.corpus import find_files
 from agnosia_training.data.features import Extractor
 from agnosia_training.export import Scorer

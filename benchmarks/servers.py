@@ -18,7 +18,7 @@ import numpy as np
 import psutil
 
 from agnosia import Classifier
-from agnosia.hardware import cores
+from agnosia.system.hardware import cores
 from common import ROOT, RUNS, print_table, serving
 from load import Load, wrk
 from workloads import WORKLOADS, Workload

@@ -17,7 +17,7 @@ import psutil
 from PIL import Image
 
 from agnosia import Classifier
-from agnosia.bundle import Bundle, Manifest, digits_path
+from agnosia.model.bundle import Bundle, Manifest, digits_path
 from common import data, print_table, serving
 
 TOKEN = "soak"

@@ -12,9 +12,9 @@ import numpy as np
 from PIL import Image
 
 from agnosia import Classifier
-from agnosia.bundle import Bundle, digits_path
-from agnosia.hardware import cores
-from agnosia.images import decode_all
+from agnosia.imaging.decoding import decode_all
+from agnosia.model.bundle import Bundle, digits_path
+from agnosia.system.hardware import cores
 from common import RUNS, data, train_once, unpacked
 
 WORKLOADS = ("resnet", "resnet-12mp", "default", "digits")

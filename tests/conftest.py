@@ -8,7 +8,7 @@ from hypothesis import settings
 from playwright.sync_api import sync_playwright
 
 from agnosia import Classifier
-from agnosia.engine import has_nvidia_driver
+from agnosia.model.engine import has_nvidia_driver
 from postgres import running_postgres
 from support import Server
 

@@ -17,7 +17,7 @@ import httpx
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
-from agnosia.bundle import Bundle, digits_path
+from agnosia.model.bundle import Bundle, digits_path
 
 ROOT = Path(__file__).parents[1]
 SEVEN = ROOT / "examples/seven.png"

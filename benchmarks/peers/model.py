@@ -54,8 +54,8 @@ class Model:
 
     def _use_agnosia(self) -> None:
         from agnosia import Classifier
-        from agnosia.bundle import Bundle
-        from agnosia.images import decode
+        from agnosia.imaging.decoding import decode
+        from agnosia.model.bundle import Bundle
 
         ours = Classifier(Bundle.load(BUNDLE), DEVICE, threads=1)
         self.threshold = ours.calibration.threshold

@@ -1,8 +1,8 @@
 """Image classifiers that say "unknown" at an error rate you choose."""
 
-from agnosia.classifier import Classifier
 from agnosia.errors import AgnosiaError, BundleError, DeviceError, ImageError, ServiceError
-from agnosia.verdict import Verdict
+from agnosia.model.classifier import Classifier
+from agnosia.schemas.verdict import Verdict
 
 __all__ = [
     "AgnosiaError",

@@ -8,8 +8,8 @@ from torch.nn import functional
 
 from agnosia import Classifier
 from agnosia.errors import DataError, TrainingError
-from agnosia.images import InputRule
-from agnosia.progress import Reporter
+from agnosia.schemas.input_rule import InputRule
+from agnosia.system.progress import Reporter
 from agnosia_training.baselines import mlp_ensemble, openmax
 from agnosia_training.data.batches import SmallBatches
 from agnosia_training.fit import Batch

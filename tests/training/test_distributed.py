@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 
 from agnosia import Classifier
-from agnosia.metrics import auroc
-from agnosia.progress import Reporter
+from agnosia.evaluation.metrics import auroc
+from agnosia.system.progress import Reporter
 from agnosia_training.options import Options
 from agnosia_training.pipeline import train
 from support import characters, encoded, save_all

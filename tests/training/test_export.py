@@ -3,9 +3,9 @@ import onnx
 import pytest
 import torch
 
-from agnosia.engine import Engine
 from agnosia.errors import TrainingError
-from agnosia.images import InputRule
+from agnosia.model.engine import Engine
+from agnosia.schemas.input_rule import InputRule
 from agnosia_training.export import export
 from agnosia_training.networks.open_set import to_images
 from agnosia_training.networks.small import small_network

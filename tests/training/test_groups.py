@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
-from agnosia.datasets import Sample
+from agnosia.datasets.reading import Sample
 from agnosia_training.data.groups import NO_FOLD, capture_times, distinct, grouped_folds, hold_out
 
 

@@ -5,8 +5,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch import nn
 
-from agnosia.engine import Engine
-from agnosia.images import InputRule
+from agnosia.model.engine import Engine
+from agnosia.schemas.input_rule import InputRule
 from agnosia_training.export import export
 from agnosia_training.fit import Batch
 from agnosia_training.latent.cnn import best_regions

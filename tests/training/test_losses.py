@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from pytorch_ood import loss as reference
 
-from agnosia.images import InputRule
+from agnosia.schemas.input_rule import InputRule
 from agnosia_training.losses import BACKGROUND, Loss, entropic, objectosphere
 from agnosia_training.networks.small import small_network
 

@@ -10,7 +10,7 @@ from PIL import Image, ImageDraw
 
 from agnosia import Classifier
 from agnosia.errors import DataError
-from agnosia.progress import Reporter
+from agnosia.system.progress import Reporter
 from agnosia_training.options import Options
 from agnosia_training.pipeline import train
 from support import run

@@ -5,10 +5,11 @@ import torch
 from timm.models._efficientnet_blocks import InvertedResidual, SqueezeExcite
 
 from agnosia import Classifier
-from agnosia.bundle import Bundle, digits_path
-from agnosia.engine import Engine
-from agnosia.images import InputRule, decode_all
-from agnosia.progress import Reporter
+from agnosia.imaging.decoding import decode_all
+from agnosia.model.bundle import Bundle, digits_path
+from agnosia.model.engine import Engine
+from agnosia.schemas.input_rule import InputRule
+from agnosia.system.progress import Reporter
 from agnosia_training import agreement, rewrites
 from agnosia_training.equalise import equalise
 from agnosia_training.export import export, export_backbone

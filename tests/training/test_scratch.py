@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 
 from agnosia import Classifier
-from agnosia.bundle import Bundle, digits_path
 from agnosia.errors import CalibrationError
-from agnosia.progress import Reporter
+from agnosia.model.bundle import Bundle, digits_path
+from agnosia.system.progress import Reporter
 from agnosia_training.options import Options
 from agnosia_training.pipeline import train
 from support import AGNOSIA, characters, encoded, run, save_all, wait_for

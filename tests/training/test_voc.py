@@ -9,7 +9,7 @@ from PIL import Image
 from torch import nn
 
 from agnosia.errors import DataError
-from agnosia.progress import Reporter
+from agnosia.system.progress import Reporter
 from agnosia_training.data.voc import average_precision, read_voc
 from agnosia_training.latent.proposals import (
     NEGATIVE,

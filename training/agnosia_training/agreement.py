@@ -7,12 +7,13 @@ from typing import NamedTuple
 import numpy as np
 from scipy.stats import rankdata
 
-from agnosia.arrays import Indexes
-from agnosia.bundle import Graph
-from agnosia.calibration import accepted
-from agnosia.engine import Device, Engine
-from agnosia.metrics import auroc
-from agnosia.precision import Precision, probe
+from agnosia.evaluation.metrics import auroc
+from agnosia.model.bundle import Graph
+from agnosia.model.engine import Engine
+from agnosia.model.judging import accepted
+from agnosia.model.precision import probe
+from agnosia.schemas.arrays import Indexes
+from agnosia.schemas.choices import Device, Precision
 from agnosia_training.options import Options
 from agnosia_training.recipes.trained import Trained, Variant
 

@@ -2,9 +2,9 @@
 
 import torch
 
-from agnosia.engine import Device
 from agnosia.errors import DeviceError
-from agnosia.hardware import cores
+from agnosia.schemas.choices import Device
+from agnosia.system.hardware import cores
 
 
 def choose_device(wanted: Device) -> torch.device:

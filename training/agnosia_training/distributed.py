@@ -12,9 +12,9 @@ from typing import Any, TypeVar
 import torch
 from torch import distributed
 
-from agnosia.engine import Device
 from agnosia.errors import DataError
-from agnosia.hardware import cores
+from agnosia.schemas.choices import Device
+from agnosia.system.hardware import cores
 
 T = TypeVar("T")
 

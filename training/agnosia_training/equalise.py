@@ -13,8 +13,9 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-from agnosia.engine import Engine
-from agnosia.images import InputRule, Pixels
+from agnosia.imaging.decoding import Pixels
+from agnosia.model.engine import Engine
+from agnosia.schemas.input_rule import InputRule
 from agnosia_training.rewrites import with_outputs
 
 _REACH = 4  # Below minus this, σ(x) is so small that x may be clipped.

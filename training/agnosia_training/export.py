@@ -14,11 +14,12 @@ import torch
 from onnx import compose
 from torch import Tensor, nn
 
-from agnosia.arrays import Floats
-from agnosia.bundle import Method, ScoreRule
-from agnosia.engine import Engine, Outputs
 from agnosia.errors import TrainingError
-from agnosia.images import InputRule, Pixels
+from agnosia.imaging.decoding import Pixels
+from agnosia.model.engine import Engine, Outputs
+from agnosia.schemas.arrays import Floats
+from agnosia.schemas.choices import Method, ScoreRule
+from agnosia.schemas.input_rule import InputRule
 from agnosia_training.networks.open_set import Activations, OpenSetNetwork, to_images
 
 CHECKED_BATCH_SIZES = (1, 2, 7)

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
 from agnosia.errors import TrainingError
-from agnosia.progress import Reporter
+from agnosia.system.progress import Reporter
 from agnosia_training import distributed
 from agnosia_training.device import mixed_precision, precision
 

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from agnosia.bundle import Method
+from agnosia.schemas.choices import Method
 
 BACKGROUND = -1
 

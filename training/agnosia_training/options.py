@@ -6,10 +6,8 @@ from pathlib import Path
 import platformdirs
 from pydantic import BaseModel, ConfigDict
 
-from agnosia.bundle import Ensemble, Method
-from agnosia.calibration import Rate
-from agnosia.engine import Device
-from agnosia.precision import PrecisionChoice
+from agnosia.schemas.calibration import Rate
+from agnosia.schemas.choices import Device, Ensemble, Method, PrecisionChoice
 
 
 class Options(BaseModel):

@@ -4,20 +4,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from agnosia.arrays import short_digests
-from agnosia.bundle import Bundle, Graph, Manifest, check_destination
-from agnosia.calibration import (
-    DEFAULT_FALSE_REJECT,
-    SampleScores,
-    Target,
-    best_supported_rate,
-    calibrate,
-)
+from agnosia.calibration.thresholds import best_supported_rate, calibrate
 from agnosia.errors import DataError
-from agnosia.evaluation import Trial
-from agnosia.precision import Precision
-from agnosia.progress import Reporter
-from agnosia.scoring import LeftOut
+from agnosia.evaluation.trial import Trial
+from agnosia.model.bundle import Bundle, Graph, Manifest, check_destination
+from agnosia.schemas.arrays import short_digests
+from agnosia.schemas.calibration import DEFAULT_FALSE_REJECT, SampleScores, Target
+from agnosia.schemas.choices import Precision
+from agnosia.schemas.left_out import LeftOut
+from agnosia.system.progress import Reporter
 from agnosia_training.agreement import candidates
 from agnosia_training.data.corpus import find_files
 from agnosia_training.data.groups import capture_times, distinct, group_distance

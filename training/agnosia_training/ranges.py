@@ -7,9 +7,10 @@ those would make unknown images look familiar, so these layers get room beyond t
 import numpy as np
 import onnx
 
-from agnosia.arrays import Floats
-from agnosia.engine import Engine
-from agnosia.images import InputRule, Pixels
+from agnosia.imaging.decoding import Pixels
+from agnosia.model.engine import Engine
+from agnosia.schemas.arrays import Floats
+from agnosia.schemas.input_rule import InputRule
 from agnosia_training.equalise import SCALED, SIGMOID_REACH
 from agnosia_training.rewrites import with_outputs
 

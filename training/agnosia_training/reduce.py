@@ -17,10 +17,11 @@ import numpy as np
 import onnx
 from onnx import numpy_helper
 
-from agnosia.engine import runtime
 from agnosia.errors import TrainingError
-from agnosia.images import InputRule, Pixels
-from agnosia.precision import Precision
+from agnosia.imaging.decoding import Pixels
+from agnosia.model.engine import runtime
+from agnosia.schemas.choices import Precision
+from agnosia.schemas.input_rule import InputRule
 from agnosia_training import rewrites
 from agnosia_training.equalise import equalise
 from agnosia_training.export import BACKBONE

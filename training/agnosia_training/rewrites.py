@@ -6,7 +6,7 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-from agnosia.images import InputRule
+from agnosia.schemas.input_rule import InputRule
 
 
 def with_outputs(graph: bytes, tensors: Iterable[str]) -> bytes:

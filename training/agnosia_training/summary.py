@@ -1,7 +1,8 @@
 """The few plain lines with which training ends."""
 
-from agnosia.calibration import DEFAULT_FALSE_REJECT, percent, samples_needed
-from agnosia.evaluation import Trial
+from agnosia.calibration.thresholds import percent, samples_needed
+from agnosia.evaluation.trial import Trial
+from agnosia.schemas.calibration import DEFAULT_FALSE_REJECT
 from agnosia_training.recipes.trained import LOOK_ALIKES
 
 

@@ -11,7 +11,7 @@ from agnosia.cli.evaluate import evaluate
 from agnosia.cli.serve import serve
 from agnosia.cli.train import train
 from agnosia.errors import AgnosiaError, describe_faults
-from agnosia.progress import printable
+from agnosia.system.progress import printable
 
 app = typer.Typer(
     help='Train and serve image classifiers that say "unknown" at an error rate you choose.',

@@ -3,19 +3,14 @@ from typing import Annotated
 
 from typer import Option
 
-from agnosia.bundle import Bundle, check_destination
-from agnosia.calibration import (
-    DEFAULT_CONFIDENCE,
-    DEFAULT_FALSE_REJECT,
-    Target,
-    calibrate_each,
-    percent,
-)
-from agnosia.classifier import Classifier
+from agnosia.calibration.scoring import score_for_calibration
+from agnosia.calibration.thresholds import calibrate_each, percent
 from agnosia.cli.shared import BundleArgument, DeviceOption, FalseRejectOption, show
-from agnosia.datasets import Sample, read_classes, read_images
-from agnosia.progress import Reporter
-from agnosia.scoring import score_for_calibration
+from agnosia.datasets.reading import Sample, read_classes, read_images
+from agnosia.model.bundle import Bundle, check_destination
+from agnosia.model.classifier import Classifier
+from agnosia.schemas.calibration import DEFAULT_FALSE_REJECT, Target
+from agnosia.system.progress import Reporter
 
 
 def calibrate(
@@ -27,7 +22,9 @@ def calibrate(
         float | None, Option(help="The share of unknown images that may be accepted.")
     ] = None,
     threshold: Annotated[float | None, Option(help="Set it by hand, with no promise.")] = None,
-    confidence: float = DEFAULT_CONFIDENCE,
+    confidence: Annotated[
+        float | None, Option(help="How sure the promise must be, such as 0.95.")
+    ] = None,
     dry_run: Annotated[bool, Option("--dry-run", help="Change nothing.")] = False,
     device: DeviceOption = "auto",
 ) -> None:

@@ -6,13 +6,13 @@ from typing import Annotated
 from pydantic_core import to_json
 from typer import Argument, BadParameter, Exit, Option
 
-from agnosia.classifier import Classifier
 from agnosia.cli.copies import folder_names, save_copy, save_drawing, without_copies
 from agnosia.cli.shared import BundleArgument, DeviceOption, JsonOption, PrecisionOption, show
-from agnosia.datasets import read_images
+from agnosia.datasets.reading import read_images
 from agnosia.errors import DataError, ImageError
-from agnosia.progress import Reporter
-from agnosia.verdict import Verdict
+from agnosia.model.classifier import Classifier
+from agnosia.schemas.verdict import Verdict
+from agnosia.system.progress import Reporter
 
 _COLUMNS = ("file", "label", "unknown", "closest", "probability", "magnitude", "score", "threshold")
 

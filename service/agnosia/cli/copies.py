@@ -7,10 +7,10 @@ from pathlib import Path
 
 from PIL import ImageDraw
 
-from agnosia.datasets import Sample
+from agnosia.datasets.reading import Sample
 from agnosia.errors import DataError
-from agnosia.images import picture
-from agnosia.verdict import Verdict
+from agnosia.imaging.decoding import decode_thumbnail
+from agnosia.schemas.verdict import Verdict
 
 _DRAWING_SIDE = 1600
 
@@ -47,7 +47,7 @@ def save_copy(file: Path, folder: Path) -> None:
 def save_drawing(file: Path, verdict: Verdict, folder: Path) -> None:
     """Save the upright image with a box around the region that decided."""
     assert verdict.region is not None
-    image, (width, _) = picture(file, _DRAWING_SIDE, stretch=False)
+    image, (width, _) = decode_thumbnail(file, _DRAWING_SIDE, stretch=False)
     image, region, scale = image.convert("RGB"), verdict.region, image.width / width
     box = (region.x, region.y, region.x + region.width - 1, region.y + region.height - 1)
     colour, line = "red" if verdict.unknown else "lime", max(max(image.size) // 150, 1)

@@ -4,8 +4,8 @@ from typing import Annotated, get_args
 
 from typer import Argument, BadParameter, Option
 
-from agnosia.calibration import percent
-from agnosia.classifier import Classifier
+from agnosia.calibration.predictions import ComparedRule
+from agnosia.calibration.thresholds import percent
 from agnosia.cli.shared import (
     BundleArgument,
     DeviceOption,
@@ -14,9 +14,10 @@ from agnosia.cli.shared import (
     show,
     training_extra,
 )
-from agnosia.evaluation import Evaluation, Separation, run_trial
-from agnosia.progress import Reporter
-from agnosia.scoring import ComparedRule
+from agnosia.evaluation.trial import Evaluation, run_trial
+from agnosia.model.classifier import Classifier
+from agnosia.schemas.stats import Separation
+from agnosia.system.progress import Reporter
 
 _RULES: tuple[ComparedRule, ...] = get_args(ComparedRule)
 

@@ -4,8 +4,7 @@ from typing import Annotated, Any, Literal
 
 from typer import Argument, Option
 
-from agnosia.engine import Device
-from agnosia.precision import PrecisionChoice
+from agnosia.schemas.choices import Device, PrecisionChoice
 
 
 def serve(
@@ -28,7 +27,7 @@ def serve(
     """Serve a bundle over HTTP. Each option is also an AGNOSIA_* variable."""
     given: dict[str, Any] = {name: value for name, value in locals().items() if value is not None}
     gc.set_threshold(20_000)  # Each collection slows the start, and later stalls every request.
-    from agnosia.web import server
+    from agnosia.web.process import supervisor
     from agnosia.web.settings import Settings
 
-    server.serve(Settings(**given))
+    supervisor.serve(Settings(**given))

@@ -7,10 +7,9 @@ from typing import Annotated
 
 import typer
 
-from agnosia.engine import Device
 from agnosia.errors import AgnosiaError
-from agnosia.precision import PrecisionChoice
-from agnosia.progress import printable
+from agnosia.schemas.choices import Device, PrecisionChoice
+from agnosia.system.progress import printable
 
 BundleArgument = Annotated[Path, typer.Argument(help="A bundle's folder.")]
 DeviceOption = Annotated[Device, typer.Option(help="`auto` takes CUDA where it works.")]

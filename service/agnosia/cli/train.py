@@ -3,7 +3,6 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from agnosia.bundle import Ensemble, Method
 from agnosia.cli.shared import (
     DeviceOption,
     FalseRejectOption,
@@ -11,7 +10,8 @@ from agnosia.cli.shared import (
     show,
     training_extra,
 )
-from agnosia.progress import Reporter
+from agnosia.schemas.choices import Ensemble, Method
+from agnosia.system.progress import Reporter
 
 
 def train(

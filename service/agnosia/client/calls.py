@@ -14,16 +14,14 @@ import numpy as np
 from PIL import ExifTags, Image
 from pydantic import TypeAdapter
 
-from agnosia.calibration import DEFAULT_CONFIDENCE
-from agnosia.datasets import Sample, read_images
+from agnosia.datasets.reading import Sample, read_images
 from agnosia.errors import ImageError
-from agnosia.images import Source
-from agnosia.store import Revision, SampleSet
-from agnosia.verdict import Verdict
-from agnosia.web.admin import Recalibration
-from agnosia.web.review import Changed, Review
-from agnosia.web.stats import Stats, TradeOff
-from agnosia.web.status import Model
+from agnosia.imaging.decoding import Source
+from agnosia.schemas.history import Recalibration, Revision, SampleSet
+from agnosia.schemas.review import Changed, Review
+from agnosia.schemas.stats import Stats, TradeOff
+from agnosia.schemas.status import Model
+from agnosia.schemas.verdict import Verdict
 
 T = TypeVar("T")
 Samples = str | os.PathLike[str] | Iterable[Source]
@@ -84,7 +82,7 @@ def calibrate(
     max_false_reject: float | None = None,
     max_false_accept: float | None = None,
     threshold: float | None = None,
-    confidence: float = DEFAULT_CONFIDENCE,
+    confidence: float | None = None,
     sample_set: int | None = None,
     dry_run: bool = False,
 ) -> Call[Recalibration]:

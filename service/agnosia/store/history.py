@@ -3,70 +3,20 @@
 import hashlib
 import time
 from datetime import UTC, datetime
-from typing import Any, Literal
+from typing import Any
 
 import sqlalchemy as sa
-from pydantic import BaseModel
 from pydantic_core import to_json, to_jsonable_python
 
-from agnosia.bundle import Manifest
-from agnosia.calibration import Calibration, Calibrations, SampleScores, ScoresByGraph
 from agnosia.errors import ConflictError, NotFoundError
-from agnosia.precision import Precision
-from agnosia.scoring import LeftOut
+from agnosia.model.bundle import Manifest
+from agnosia.schemas.calibration import Calibrations, SampleScores, ScoresByGraph
+from agnosia.schemas.history import SampleSet, StoredRevision
+from agnosia.schemas.left_out import LeftOut
 from agnosia.store.database import transaction
 from agnosia.store.tables import activations, revisions, sample_sets
 
 _ABANDONED_SECONDS = 60  # A running job writes its progress far more often than this.
-
-
-class _Entry(BaseModel):
-    id: int
-    active: bool
-    model_version: str
-    created_at: datetime
-    source: Literal["bundle", "admin"]
-    sample_set: int
-
-
-class Revision(_Entry, Calibration):
-    """A revision, with the threshold of the graph that this server runs it on."""
-
-    precision: Precision
-
-
-class StoredRevision(_Entry):
-    """A revision, with a threshold for fp32 and for each other graph that scored its samples."""
-
-    calibrations: Calibrations
-
-    def at(self, precision: Precision) -> Revision:
-        precision = precision if precision in self.calibrations else "fp32"
-        entry = self.model_dump(exclude={"calibrations"})
-        return Revision(**entry, **dict(self.calibrations[precision]), precision=precision)
-
-
-class SampleSet(BaseModel):
-    """The scoring of uploaded samples: its progress, then its outcome."""
-
-    id: int = 0
-    model_version: str
-    status: Literal["running", "done", "failed"] = "running"
-    total: int
-    scored: int = 0
-    known_samples: int = 0
-    unknown_samples: int = 0
-    left_out: LeftOut = LeftOut()
-    error: str | None = None
-
-    def finished(self, scores: ScoresByGraph, left_out: LeftOut) -> "SampleSet":
-        known, unknown = scores["fp32"].known, scores["fp32"].unknown
-        counts = {"known_samples": len(known), "unknown_samples": len(unknown)}
-        outcome = {"status": "done", "scored": self.total, "left_out": left_out}
-        return self.model_copy(update=counts | outcome)
-
-    def failed(self, error: str) -> "SampleSet":
-        return self.model_copy(update={"status": "failed", "error": error})
 
 
 class History:

@@ -8,22 +8,13 @@ from typing import NamedTuple
 
 import numpy as np
 import sqlalchemy as sa
-from pydantic import BaseModel
 
-from agnosia.arrays import Floats
 from agnosia.errors import NotFoundError
+from agnosia.schemas.arrays import Floats
+from agnosia.schemas.review import KeptImage
+from agnosia.schemas.verdict import Verdict
 from agnosia.store.database import transaction
 from agnosia.store.tables import kept_images as table
-from agnosia.verdict import Verdict
-
-
-class KeptImage(BaseModel):
-    id: int
-    created_at: datetime
-    unknown: bool
-    closest: str
-    score: float
-    threshold: float
 
 
 class Entry(NamedTuple):

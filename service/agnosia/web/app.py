@@ -10,8 +10,9 @@ from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 
 from agnosia.errors import describe_faults
-from agnosia.web import admin, classify, console, inference, review, status
-from agnosia.web.gate import Gate, error_response
+from agnosia.web import console
+from agnosia.web.routes import admin, classify, open_inference, review, status
+from agnosia.web.transport.admission import AdmissionMiddleware, error_response
 from agnosia.web.worker import Worker
 
 
@@ -33,8 +34,8 @@ def create_app(worker: Worker) -> FastAPI:
     )
     app.state.worker = worker
     shortcuts = {"/classify": partial(classify.classify, worker)}
-    app.add_middleware(Gate, worker.settings, worker.monitor, shortcuts)
-    for module in (classify, status, admin, review, inference, console):
+    app.add_middleware(AdmissionMiddleware, worker.settings, worker.monitor, shortcuts)
+    for module in (classify, status, admin, review, open_inference, console):
         app.include_router(module.router)
     return app
 

@@ -18,5 +18,3 @@ BODY_PAUSE_SECONDS = 10  # A body may stall this long, and must then average the
 BODY_BYTES_PER_SECOND = 4096
 
 MOST_KEPT = 5_000  # Undecided images. Grouping them costs the square of their number.
-WAITING_TO_BE_KEPT = 256
-WAITING_TO_BE_KEPT_BYTES = 256 * MIB

@@ -11,11 +11,11 @@ from pydantic import BaseModel, ConfigDict, Field
 from ray import serve
 
 from agnosia.errors import DataError
+from agnosia.serving.logs import log
+from agnosia.serving.shared_directory import SharedDirectory
 from agnosia.web import limits
 from agnosia.web.app import create_app
-from agnosia.web.commons import Commons
-from agnosia.web.logs import log
-from agnosia.web.server import prepare
+from agnosia.web.process.supervisor import prepare
 from agnosia.web.settings import Settings
 from agnosia.web.worker import Worker
 
@@ -57,8 +57,8 @@ def _replica_app(scaling: Scaling) -> FastAPI:
         raise DataError("Replicas share their threshold: set AGNOSIA_DATABASE to a PostgreSQL URL.")
     log.setLevel(settings.log_level.upper())
     folder = tempfile.TemporaryDirectory(prefix="agnosia-")
-    commons = Commons(Path(folder.name))
-    prepare(settings, commons)
-    app = create_app(Worker(settings, commons, scaling.cpus, reloadable=False))
+    shared = SharedDirectory(Path(folder.name))
+    prepare(settings, shared)
+    app = create_app(Worker(settings, shared, scaling.cpus, reloadable=False))
     app.state.folder = folder  # It goes when the replica does.
     return app

@@ -7,9 +7,8 @@ import platformdirs
 from pydantic import Field, SecretStr
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
-from agnosia.bundle import digits_path
-from agnosia.engine import Device
-from agnosia.precision import PrecisionChoice
+from agnosia.model.bundle import digits_path
+from agnosia.schemas.choices import Device, PrecisionChoice
 from agnosia.web.limits import MOST_KEPT
 
 LogLevel = Literal["debug", "info", "warning", "error"]

@@ -10,43 +10,43 @@ from pathlib import Path
 import numpy as np
 from fastapi import Request
 
-from agnosia.bundle import Bundle
-from agnosia.classifier import Classifier
-from agnosia.store import History
+from agnosia.model.bundle import Bundle
+from agnosia.model.classifier import Classifier
+from agnosia.serving.batching import Batcher
+from agnosia.serving.deployment import POLL_SECONDS, Deployment
+from agnosia.serving.logs import log
+from agnosia.serving.metrics import Monitor
+from agnosia.serving.review_writer import ReviewWriter
+from agnosia.serving.shared_directory import SharedDirectory
 from agnosia.store.database import connect
+from agnosia.store.history import History
 from agnosia.store.review import ReviewQueue
 from agnosia.web import limits
-from agnosia.web.batching import Batcher
-from agnosia.web.commons import Commons
-from agnosia.web.deployment import POLL_SECONDS, Deployment
-from agnosia.web.keeper import Keeper
-from agnosia.web.logs import log
-from agnosia.web.monitoring import Monitor
 from agnosia.web.settings import Settings
 
 
 @dataclass
 class Worker:
     settings: Settings
-    commons: Commons
+    shared: SharedDirectory
     threads: int
     reloadable: bool = True  # Not where the other replicas would never hear of it.
 
     def __post_init__(self) -> None:
-        self.uploads: Path = self.commons.join()
-        self.monitor = Monitor(self.commons.metrics)
+        self.uploads: Path = self.shared.join()
+        self.monitor = Monitor(self.shared.metrics)
         self.stopping = threading.Event()
         self.job_slots = threading.BoundedSemaphore(limits.SAMPLE_JOBS)
         database = connect(self.settings.database.get_secret_value())
         history, keep = History(database), self.settings.keep
-        self.keeper = Keeper(ReviewQueue(database, keep)) if keep else None
-        self.deployment = Deployment(self.settings.bundle, self.commons, history, self._load)
+        self.review_writer = ReviewWriter(ReviewQueue(database, keep)) if keep else None
+        self.deployment = Deployment(self.settings.bundle, self.shared, history, self._load)
 
     def start(self) -> None:
         runners = self.threads if self.deployment.served.classifier.device == "cpu" else 1
         # A second decoder even on one core, so that a huge image does not hold up small ones.
         self.batcher = Batcher(
-            max(self.threads, 2), runners, self.monitor, self.keeper, self._engine_failed
+            max(self.threads, 2), runners, self.monitor, self.review_writer, self._engine_failed
         )
         deployment = self.deployment
         duties = deployment.follow_history, deployment.follow_bundle, self.monitor.flush
@@ -57,8 +57,8 @@ class Worker:
         self.stopping.set()
         self.batcher.close()
         self.monitor.flush()
-        if self.keeper:
-            self.keeper.close()
+        if self.review_writer:
+            self.review_writer.close()
         self.deployment.history.close()
 
     def _load(self, bundle: Bundle) -> Classifier:

@@ -12,8 +12,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from agnosia.bundle import Method
-from agnosia.images import InputRule
+from agnosia.schemas.choices import Method
+from agnosia.schemas.input_rule import InputRule
 from agnosia_training.fit import Batch, Epoch
 from agnosia_training.networks.open_set import Activations, Head, OpenSetNetwork
 

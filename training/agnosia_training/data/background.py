@@ -10,7 +10,7 @@ from PIL import Image
 from torch import Tensor
 from torch.nn import functional
 
-from agnosia import glyphs
+from agnosia.imaging import glyphs
 from agnosia_training.data.augment import dilate, sometimes, uniform, warp
 from agnosia_training.networks.open_set import to_images
 

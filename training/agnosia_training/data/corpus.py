@@ -9,13 +9,15 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from agnosia.arrays import Indexes, Mask
-from agnosia.datasets import Sample, as_one_class, is_clutter, listing, read_classes, read_images
+from agnosia.calibration.scoring import split_unreadable
+from agnosia.datasets.reading import Sample, as_one_class, is_clutter, read_classes, read_images
 from agnosia.errors import DataError, ImageError
-from agnosia.images import InputRule, Pixels, decode_all, digest
-from agnosia.parallel import map_chunks
-from agnosia.progress import Reporter
-from agnosia.scoring import LeftOut, sort_out
+from agnosia.imaging.decoding import Pixels, decode_all, digest
+from agnosia.schemas.arrays import Indexes, Mask
+from agnosia.schemas.input_rule import InputRule
+from agnosia.schemas.left_out import LeftOut, listing
+from agnosia.system.parallel import map_chunks
+from agnosia.system.progress import Reporter
 from agnosia_training.losses import BACKGROUND
 from agnosia_training.options import Options
 
@@ -101,7 +103,7 @@ def load_pixels(files: Files, rule: InputRule, reporter: Reporter) -> tuple[Corp
 
 def decode_corpus(corpus: Corpus, rule: InputRule, reporter: Reporter) -> Pixels:
     pixels, errors = _decode(corpus.samples, rule, reporter)
-    if changed := sort_out(corpus.samples, errors)[1]:
+    if changed := split_unreadable(corpus.samples, errors)[1]:
         raise DataError(f"Files changed while they were being read:{listing(changed)}")
     return pixels
 
@@ -129,7 +131,7 @@ def screen(
     files: Files, errors: Sequence[ImageError | None], digests: Sequence[int], reporter: Reporter
 ) -> tuple[Corpus, Indexes]:
     """Drop the unreadable, the repeated and the contradictory. `digests` are of the readable."""
-    readable, unreadable = sort_out(files.samples, errors)
+    readable, unreadable = split_unreadable(files.samples, errors)
     known_count = errors[: len(files.known)].count(None)
     labels = [str(s.label) if row < known_count else None for row, s in enumerate(readable)]
     copies: dict[int, list[int]] = defaultdict(list)

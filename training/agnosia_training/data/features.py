@@ -12,15 +12,17 @@ import torch
 from PIL import Image
 from torch import nn
 
-from agnosia.arrays import Floats
-from agnosia.datasets import Sample
-from agnosia.engine import Device, Engine
+from agnosia.datasets.reading import Sample
 from agnosia.errors import DataError, ImageError
-from agnosia.files import write_whole
-from agnosia.images import InputRule, Pixels, decode, decode_all, digest
-from agnosia.parallel import map_chunks
-from agnosia.precision import Precision, device_for
-from agnosia.progress import Reporter
+from agnosia.imaging.decoding import Pixels, decode, decode_all, digest
+from agnosia.model.engine import Engine
+from agnosia.model.precision import device_for
+from agnosia.schemas.arrays import Floats
+from agnosia.schemas.choices import Device, Precision
+from agnosia.schemas.input_rule import InputRule
+from agnosia.system.files import write_atomically
+from agnosia.system.parallel import map_chunks
+from agnosia.system.progress import Reporter
 from agnosia_training import distributed
 from agnosia_training.data import background
 from agnosia_training.data.corpus import Corpus, Files, screen
@@ -69,7 +71,7 @@ class Extractor:
         other, own = copy.copy(self), folder / hashlib.sha256(chosen.tobytes()).hexdigest()[:16]
         folder.mkdir(0o700, exist_ok=True)
         other._open(own, precision, make)
-        write_whole(own / "images", chosen.tobytes())
+        write_atomically(own / "images", chosen.tobytes())
         return other
 
     def _open(self, folder: Path, precision: Precision, make: Callable[[], bytes]) -> None:
@@ -78,7 +80,7 @@ class Extractor:
         file = self._folder / "backbone.onnx"
         if not file.exists():
             self._reporter.say(f"Exporting the backbone in {precision}. This is done once.")
-            write_whole(file, make())
+            write_atomically(file, make())
         self.graph = file.read_bytes()
         self._engine = Engine(self.graph, self.rule, device_for(precision, self._device))
         if precision != "fp32":  # Another processor may compute it differently.
@@ -144,7 +146,7 @@ class Extractor:
     def _cached(self, sample: Sample, computed: list[Sample]) -> tuple[int, Floats]:
         file = self._folder / f"{_content_key(sample)}.npz"
         if not file.exists():
-            write_whole(file, self._compute(sample))
+            write_atomically(file, self._compute(sample))
             computed.append(sample)
         with np.load(file) as stored:
             return int(stored["digest"]), stored["embeddings"]

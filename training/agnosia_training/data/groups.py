@@ -15,10 +15,10 @@ from scipy.cluster import hierarchy
 from scipy.sparse import coo_array, csgraph
 from scipy.spatial.distance import pdist, squareform
 
-from agnosia.arrays import Floats, Indexes, Mask
-from agnosia.datasets import Sample
-from agnosia.duplicates import near, originals
-from agnosia.images import capture_time
+from agnosia.calibration.duplicates import near, originals
+from agnosia.datasets.reading import Sample
+from agnosia.imaging.decoding import capture_time
+from agnosia.schemas.arrays import Floats, Indexes, Mask
 
 FOLDS = 5
 NO_FOLD = -1

@@ -7,8 +7,8 @@ from xml.etree import ElementTree
 import numpy as np
 from numpy.typing import NDArray
 
-from agnosia.arrays import Floats, Mask
 from agnosia.errors import DataError
+from agnosia.schemas.arrays import Floats, Mask
 
 Boxes = NDArray[np.int64]  # Rows of left, top, right and bottom, in pixels.
 

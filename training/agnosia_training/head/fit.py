@@ -10,7 +10,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from agnosia.bundle import Method
+from agnosia.schemas.choices import Method
 from agnosia_training.head.layers import Likeness, Whitening
 from agnosia_training.losses import BACKGROUND, Loss
 from agnosia_training.networks.open_set import Head, logit_count

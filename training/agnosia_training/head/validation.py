@@ -8,9 +8,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from agnosia.arrays import Floats, Indexes, Mask
-from agnosia.bundle import Method
-from agnosia.metrics import oscr
+from agnosia.calibration.predictions import Predictions
+from agnosia.evaluation.metrics import oscr
+from agnosia.schemas.arrays import Floats, Indexes, Mask
+from agnosia.schemas.choices import Method
 from agnosia_training.data.groups import FOLDS
 from agnosia_training.export import scores
 from agnosia_training.head.fit import Examples, HeadSettings, fit_head
@@ -34,19 +35,16 @@ _STAGES: list[list[dict[str, float]]] = [
 SEARCH_FITS = FOLDS * (1 + sum(map(len, _STAGES)))
 
 
-class Answers(NamedTuple):
+@dataclass(frozen=True)
+class Answers(Predictions):
     """What heads said of the images in `rows`, none of which they were fitted on."""
 
     rows: Indexes
-    closest: Indexes
-    probability: Floats
-    magnitude: Floats
-    score: Floats
 
     @classmethod
     def of(cls, rows: Indexes, activations: Activations, method: Method) -> "Answers":
         probabilities, magnitude, score = map(Tensor.numpy, scores(activations, method))
-        return cls(rows, probabilities.argmax(1), probabilities.max(1), magnitude, score)
+        return cls.from_probabilities(probabilities, magnitude, score, rows)
 
 
 class Round(NamedTuple):
@@ -62,8 +60,8 @@ def answers(rounds: list[Round], embeddings: Floats, method: Method) -> Answers:
     parts = []
     for head, present, rows in rounds:
         own = Answers.of(rows, head(torch.from_numpy(embeddings[rows])), method)
-        parts.append(own._replace(closest=present[own.closest]))
-    return Answers(*map(np.concatenate, zip(*parts, strict=True)))
+        parts.append(replace(own, closest=present[own.closest]))
+    return Answers.join(parts)
 
 
 @dataclass(frozen=True)

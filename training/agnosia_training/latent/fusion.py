@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from agnosia.bundle import Ensemble
+from agnosia.schemas.choices import Ensemble
 from agnosia_training.latent.svm import class_scores, fit_latent_svm
 from agnosia_training.networks.open_set import Activations
 

@@ -6,8 +6,8 @@ from PIL import Image
 from torch import Tensor, nn
 from torch.nn import functional
 
-from agnosia.arrays import Indexes
-from agnosia.images import Pixels
+from agnosia.imaging.decoding import Pixels
+from agnosia.schemas.arrays import Indexes
 from agnosia_training.head.layers import Whitening
 from agnosia_training.latent.regions import windows
 from agnosia_training.losses import BACKGROUND

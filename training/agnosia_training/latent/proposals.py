@@ -4,7 +4,7 @@ import numpy as np
 from PIL import Image
 from skimage import measure, segmentation
 
-from agnosia.arrays import Indexes
+from agnosia.schemas.arrays import Indexes
 from agnosia_training.data.voc import Boxes
 
 NEGATIVE = -1

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from agnosia.bundle import Ensemble
+from agnosia.schemas.choices import Ensemble
 from agnosia_training.fit import Epoch
 from agnosia_training.latent.fusion import EnsembleHead, fit_fusion
 from agnosia_training.latent.regions import Crops

@@ -11,7 +11,7 @@ from pathlib import Path
 import torch
 from torch import Tensor, nn
 
-from agnosia.progress import Reporter
+from agnosia.system.progress import Reporter
 from agnosia_training.device import mixed_precision
 from agnosia_training.fit import Batch, Epoch, Schedule, fit
 from agnosia_training.latent.svm import hinge

@@ -3,8 +3,8 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from agnosia.bundle import Method
-from agnosia.images import InputRule
+from agnosia.schemas.choices import Method
+from agnosia.schemas.input_rule import InputRule
 from agnosia_training.networks.lenet import lenet_plus_plus
 from agnosia_training.networks.nin import network_in_network
 from agnosia_training.networks.open_set import OpenSetNetwork

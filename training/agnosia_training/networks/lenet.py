@@ -6,8 +6,8 @@ in a short schedule.
 
 from torch import nn
 
-from agnosia.bundle import Method
-from agnosia.images import InputRule
+from agnosia.schemas.choices import Method
+from agnosia.schemas.input_rule import InputRule
 from agnosia_training.networks.open_set import Head, OpenSetNetwork, logit_count
 from agnosia_training.networks.small import block
 

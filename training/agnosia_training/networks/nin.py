@@ -9,8 +9,8 @@ from itertools import pairwise
 
 from torch import nn
 
-from agnosia.bundle import Method
-from agnosia.images import InputRule
+from agnosia.schemas.choices import Method
+from agnosia.schemas.input_rule import InputRule
 from agnosia_training.networks.open_set import Head, OpenSetNetwork, logit_count
 
 _KERNELS = (5, 5, 3)

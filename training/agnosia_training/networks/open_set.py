@@ -5,7 +5,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from agnosia.bundle import Method
+from agnosia.schemas.choices import Method
 
 
 class Activations(NamedTuple):

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from agnosia.errors import DataError
-from agnosia.images import InputRule
+from agnosia.schemas.input_rule import InputRule
 
 DEFAULT_BACKBONE = "tf_efficientnetv2_s.in21k"
 DEFAULT_SIZE = 224

@@ -2,8 +2,8 @@
 
 from torch import nn
 
-from agnosia.bundle import Method
-from agnosia.images import InputRule
+from agnosia.schemas.choices import Method
+from agnosia.schemas.input_rule import InputRule
 from agnosia_training.networks.open_set import Head, OpenSetNetwork, logit_count
 
 FEATURES = 128

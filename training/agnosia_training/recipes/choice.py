@@ -6,8 +6,9 @@ from contextlib import suppress
 import numpy as np
 
 from agnosia.errors import DataError, ImageError
-from agnosia.images import InputRule, picture
-from agnosia.progress import Reporter
+from agnosia.imaging.decoding import decode_thumbnail
+from agnosia.schemas.input_rule import InputRule
+from agnosia.system.progress import Reporter
 from agnosia_training.data.corpus import Files
 from agnosia_training.networks.catalogue import NETWORKS
 from agnosia_training.options import Options
@@ -83,7 +84,7 @@ def _probe(files: Files) -> tuple[int, bool]:
     sides, grey = [], True
     for row in np.random.default_rng(0).permutation(len(files.known)):
         with suppress(ImageError):
-            image, size = picture(files.known[row].source, 32, stretch=True)
+            image, size = decode_thumbnail(files.known[row].source, 32, stretch=True)
             sides.append(max(size))
             grey &= bool(np.ptp(np.asarray(image.convert("RGB")), axis=2).max() <= 4)
         if len(sides) == _PROBED or (len(sides) >= 8 and min(sides) > _SMALL_SIDE and not grey):

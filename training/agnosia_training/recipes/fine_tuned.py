@@ -6,8 +6,8 @@ from collections.abc import Iterator
 import numpy as np
 import torch
 
-from agnosia.duplicates import sketch
-from agnosia.progress import Reporter
+from agnosia.model.sketches import sketch
+from agnosia.system.progress import Reporter
 from agnosia_training.data import augment, background
 from agnosia_training.data.batches import balanced_order
 from agnosia_training.data.corpus import Files, decode_corpus

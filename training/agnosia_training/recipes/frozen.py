@@ -7,12 +7,12 @@ import numpy as np
 import torch
 from torch import nn
 
-from agnosia.arrays import Floats, Mask
-from agnosia.duplicates import sketch
-from agnosia.images import decode_all
-from agnosia.precision import Precision
-from agnosia.progress import Reporter
-from agnosia.scoring import Scored
+from agnosia.calibration.predictions import Scored
+from agnosia.imaging.decoding import decode_all
+from agnosia.model.sketches import sketch
+from agnosia.schemas.arrays import Floats, Mask
+from agnosia.schemas.choices import Precision
+from agnosia.system.progress import Reporter
 from agnosia_training import distributed
 from agnosia_training.data.corpus import Corpus, Files
 from agnosia_training.data.features import Extractor
@@ -120,7 +120,7 @@ def finish(
 
     def variant(graph: bytes, known: Answers, others: Answers | None) -> Variant:
         def scored(own: Answers) -> Scored:
-            return Scored(corpus.pick(own.rows), *own[1:], sketches[own.rows])
+            return own.with_samples(corpus.pick(own.rows), sketches[own.rows])
 
         return Variant(graph, scored(known), {LOOK_ALIKES: scored(others)} if others else {})
 

@@ -6,11 +6,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from agnosia.arrays import Floats, Indexes
 from agnosia.errors import DataError
-from agnosia.images import decode
-from agnosia.parallel import map_chunks
-from agnosia.progress import Reporter
+from agnosia.imaging.decoding import decode
+from agnosia.schemas.arrays import Floats, Indexes
+from agnosia.system.parallel import map_chunks
+from agnosia.system.progress import Reporter
 from agnosia_training import distributed
 from agnosia_training.data.corpus import Corpus, Files
 from agnosia_training.data.features import Extractor

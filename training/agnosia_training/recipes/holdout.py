@@ -6,13 +6,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from agnosia.arrays import Floats, Mask
-from agnosia.calibration import DEFAULT_FALSE_REJECT, samples_needed
-from agnosia.engine import Engine
+from agnosia.calibration.predictions import Scored
+from agnosia.calibration.thresholds import samples_needed
 from agnosia.errors import CalibrationError
-from agnosia.images import InputRule, Pixels
-from agnosia.precision import Precision, device_for
-from agnosia.scoring import Scored
+from agnosia.imaging.decoding import Pixels
+from agnosia.model.engine import Engine
+from agnosia.model.precision import device_for
+from agnosia.schemas.arrays import Floats, Mask
+from agnosia.schemas.calibration import DEFAULT_FALSE_REJECT
+from agnosia.schemas.choices import Precision
+from agnosia.schemas.input_rule import InputRule
 from agnosia_training import distributed
 from agnosia_training.data.corpus import Corpus
 from agnosia_training.data.groups import duplicate_distance, hold_out

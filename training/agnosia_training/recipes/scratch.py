@@ -5,10 +5,11 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from agnosia.arrays import Floats
-from agnosia.duplicates import sketch
-from agnosia.images import InputRule, Pixels
-from agnosia.progress import Reporter
+from agnosia.imaging.decoding import Pixels
+from agnosia.model.sketches import sketch
+from agnosia.schemas.arrays import Floats
+from agnosia.schemas.input_rule import InputRule
+from agnosia.system.progress import Reporter
 from agnosia_training.baselines import mlp_ensemble
 from agnosia_training.baselines.openmax import OpenMax
 from agnosia_training.data.batches import SmallBatches

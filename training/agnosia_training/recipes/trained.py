@@ -3,12 +3,13 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from agnosia.arrays import Indexes, Mask
-from agnosia.calibration import DEFAULT_FALSE_REJECT, Basis, samples_needed
+from agnosia.calibration.predictions import Scored
+from agnosia.calibration.thresholds import samples_needed
 from agnosia.errors import DataError
-from agnosia.images import InputRule
-from agnosia.precision import Precision
-from agnosia.scoring import Scored
+from agnosia.schemas.arrays import Indexes, Mask
+from agnosia.schemas.calibration import DEFAULT_FALSE_REJECT, Basis
+from agnosia.schemas.choices import Precision
+from agnosia.schemas.input_rule import InputRule
 from agnosia_training.data.corpus import Corpus
 
 LOOK_ALIKES = "Classes held out in turn"

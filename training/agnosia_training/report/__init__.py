@@ -10,12 +10,12 @@ from typing import Any
 import jinja2
 import numpy as np
 
-from agnosia.arrays import Indexes
-from agnosia.calibration import accepted
+from agnosia.calibration.predictions import Scored
 from agnosia.errors import DataError, ImageError
-from agnosia.evaluation import Trial
-from agnosia.images import picture
-from agnosia.scoring import Scored
+from agnosia.evaluation.trial import Trial
+from agnosia.imaging.decoding import decode_thumbnail
+from agnosia.model.judging import accepted
+from agnosia.schemas.arrays import Indexes
 from agnosia_training.report import plots
 
 _THUMBNAILS = 24
@@ -72,7 +72,7 @@ def _cards(scored: Scored, rows: Indexes, order: int, classes: list[str]) -> lis
     for row in rows[np.argsort(order * scored.score[rows])][:_THUMBNAILS]:
         sample, buffer = scored.samples[row], io.BytesIO()
         try:
-            image, _ = picture(sample.source, _THUMBNAIL_SIDE, stretch=False)
+            image, _ = decode_thumbnail(sample.source, _THUMBNAIL_SIDE, stretch=False)
         except ImageError:  # The file has gone since it was scored.
             continue
         image.save(buffer, "WEBP", quality=80)

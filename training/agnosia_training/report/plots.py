@@ -8,7 +8,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from agnosia.evaluation import Evaluation, Trial
+from agnosia.evaluation.trial import Evaluation, Trial
 
 KNOWN_COLOUR = "#0072b2"
 UNKNOWN_COLOURS = ("#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#666666")

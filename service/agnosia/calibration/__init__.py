@@ -1,0 +1,1 @@
+"""Choose a threshold from the scores of sample images."""

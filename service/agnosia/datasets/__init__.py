@@ -1,0 +1,1 @@
+"""Find images and their labels where users keep them."""

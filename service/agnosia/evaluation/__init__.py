@@ -1,0 +1,1 @@
+"""Measure a bundle on known and unknown images."""

@@ -1,0 +1,1 @@
+"""Turn encoded images into a graph's input."""

@@ -1,0 +1,1 @@
+"""A bundle, and the classifier that runs it in this process."""

@@ -1,0 +1,134 @@
+"""Classify images in this process."""
+
+import copy
+import os
+import threading
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Self
+
+from agnosia.errors import BundleError, DeviceError, ImageError
+from agnosia.imaging.decoding import Decoded, Source, decode, decode_each, stack
+from agnosia.model.bundle import Bundle, digits_path
+from agnosia.model.engine import Engine, has_nvidia_driver
+from agnosia.model.judging import verdicts
+from agnosia.model.precision import REDUCED, device_for, is_faithful
+from agnosia.schemas.calibration import Calibration
+from agnosia.schemas.choices import Device, Precision, PrecisionChoice
+from agnosia.schemas.verdict import Verdict
+from agnosia.system.parallel import map_chunks
+
+
+class Classifier:
+    """One graph of a loaded bundle, judging by its own threshold. Threads may share one.
+
+    It takes the reduced graph for its device, if this machine computes that faithfully.
+    """
+
+    precision: Precision
+    engine: Engine
+
+    def __init__(
+        self,
+        bundle: Bundle,
+        device: Device = "auto",
+        threads: int | None = None,
+        precision: PrecisionChoice = "auto",
+    ) -> None:
+        self.bundle, self.manifest = bundle, bundle.manifest
+        self._device: Device = device
+        self._threads, self._choice = threads, precision
+        self._engines: dict[Precision, Engine | None] = {}
+        self._loading = threading.Lock()
+        self._choose(self.manifest.current_graphs)
+
+    @classmethod
+    def load(
+        cls,
+        bundle: str | os.PathLike[str] | None = None,
+        device: Device = "auto",
+        precision: PrecisionChoice = "auto",
+    ) -> Self:
+        """Load a bundle's folder, or the digits bundle if none is given."""
+        path = digits_path() if bundle is None else Path(bundle)
+        return cls(Bundle.load(path), device, precision=precision)
+
+    def among(self, calibrated: Iterable[Precision], bundle: Bundle | None = None) -> Self:
+        """Choose again among some graphs, sharing loaded ones. `bundle` has the same version."""
+        other = copy.copy(self)
+        if bundle:
+            other.bundle, other.manifest = bundle, bundle.manifest
+        other._choose(calibrated)
+        return other
+
+    def engines(self) -> dict[Precision, Engine]:
+        """Load every graph that this machine computes faithfully, fp32 first."""
+        keys: list[Precision] = ["fp32", *REDUCED.values()]
+        return {key: engine for key in keys if (engine := self._load(key))}
+
+    @property
+    def distrusted(self) -> list[Precision]:
+        """The graphs that were tried here, and gave other outputs than at their export."""
+        return [precision for precision, engine in self._engines.items() if engine is None]
+
+    @property
+    def classes(self) -> list[str]:
+        return self.manifest.classes
+
+    @property
+    def calibration(self) -> Calibration:
+        return self.manifest.graphs[self.precision].calibration
+
+    @property
+    def device(self) -> str:
+        return self.engine.device
+
+    def classify(self, image: Source) -> Verdict:
+        """Classify a path, encoded bytes, a PIL image or a uint8 array."""
+        return self._judge([decode(image, self.manifest.input)], use_all_cores=True)[0]
+
+    def classify_many(self, images: Iterable[Source]) -> Iterator[Verdict | ImageError]:
+        """Yield results in order, with an error in place of each image that cannot be read."""
+        return map_chunks(self._classify_chunk, images, self.engine.max_batch)
+
+    def _judge(self, images: list[Decoded], *, use_all_cores: bool = False) -> list[Verdict]:
+        outputs = self.engine.run(stack(images, self.manifest.input), use_all_cores=use_all_cores)
+        return verdicts(outputs, images, self.manifest, self.calibration.threshold, None)
+
+    def _classify_chunk(self, sources: list[Source]) -> list[Verdict | ImageError]:
+        results = decode_each(sources, self.manifest.input)
+        judged = iter(self._judge([result for result in results if isinstance(result, Decoded)]))
+        return [result if isinstance(result, ImageError) else next(judged) for result in results]
+
+    def _choose(self, calibrated: Iterable[Precision]) -> None:
+        reduced = REDUCED["cuda" if self._on_cuda() else "cpu"]
+        wanted = self._choice == "auto" and reduced in calibrated
+        self.precision = reduced if wanted and self._load(reduced) else "fp32"
+        engine = self._load(self.precision)
+        assert engine is not None
+        self.engine = engine
+
+    def _on_cuda(self) -> bool:
+        if self._device == "cpu" or (self._device == "auto" and not has_nvidia_driver()):
+            return False
+        engine = self._load("fp32")
+        return engine is not None and engine.device == "cuda"
+
+    def _load(self, precision: Precision) -> Engine | None:
+        if precision not in self.bundle.graphs or (precision == "fp16" and not self._on_cuda()):
+            return None
+        with self._loading:
+            if precision not in self._engines:
+                self._engines[precision] = self._start(precision)
+            return self._engines[precision]
+
+    def _start(self, precision: Precision) -> Engine | None:
+        device = device_for(precision, self._device)
+        graph, expected = self.bundle.graphs[precision], self.manifest.graphs[precision].probe
+        try:
+            engine = Engine(graph, self.manifest.input, device, self._threads)
+        except (BundleError, DeviceError):
+            if precision == "fp32":
+                raise
+            return None
+        return engine if is_faithful(engine, precision, expected) else None

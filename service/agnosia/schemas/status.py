@@ -1,0 +1,27 @@
+"""What a server says of its model and its health."""
+
+from typing import Literal
+
+from pydantic import BaseModel, Field
+
+from agnosia.schemas.choices import Ensemble, Method, ScoreRule
+from agnosia.schemas.history import Revision
+from agnosia.schemas.input_rule import InputRule
+
+
+class Model(BaseModel):
+    model: str
+    model_version: str
+    classes: list[str]
+    method: Method
+    score_rule: ScoreRule
+    backbone: str
+    ensemble: Ensemble | None
+    input: InputRule
+    device: Literal["cpu", "cuda"]
+    calibration: Revision
+    keep: int | None = Field(description="The size of the review queue, if there is one.")
+
+
+class Health(BaseModel):
+    status: Literal["ok"] = "ok"

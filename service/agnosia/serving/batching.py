@@ -1,0 +1,196 @@
+"""Dynamic batching: threads decode, and the engine takes whatever has been decoded meanwhile.
+
+No idle core waits for a batch to fill, so a lone request pays no delay. The queues need no bound of
+their own: admission limits the requests, and each request has only a few images here at a time.
+
+A tiny image for a light model costs less than a hand-over between threads. It stays on the event
+loop, and is batched with the others that the loop can read without waiting.
+"""
+
+import asyncio
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from itertools import groupby
+from queue import Empty, SimpleQueue
+from time import perf_counter
+
+from agnosia.errors import AgnosiaError, ImageError, TooLargeError, UnavailableError
+from agnosia.imaging.decoding import TINY_PIXELS, Decoded, decode, stack
+from agnosia.model.judging import verdicts
+from agnosia.schemas.verdict import Verdict
+from agnosia.serving.deployment import Served
+from agnosia.serving.logs import log
+from agnosia.serving.metrics import Monitor
+from agnosia.serving.review_writer import ReviewWriter
+
+Result = Verdict | AgnosiaError
+
+TINY_BYTES = 16 * 1024
+_TINY_BATCH = 32
+_LONGEST_WAIT_SECONDS = 0.05
+_SIMPLE_FORMATS = (b"\x89PNG", b"\xff\xd8")  # Their headers bound the work of decoding.
+
+
+@dataclass(slots=True)
+class _Job:
+    content: bytes
+    served: Served
+    future: asyncio.Future[Result]
+
+    def release(self, _: object) -> None:
+        self.content = b""
+
+
+_Batch = list[tuple[_Job, Decoded]]
+
+
+class Batcher:
+    """Create it on the event loop that will call `submit`."""
+
+    def __init__(
+        self,
+        decoders: int,
+        runners: int,
+        monitor: Monitor,
+        review_writer: ReviewWriter | None,
+        on_engine_fault: Callable[[], None],
+    ) -> None:
+        self._loop = asyncio.get_running_loop()
+        self._monitor = monitor
+        self._review_writer = review_writer
+        self._on_engine_fault = on_engine_fault
+        self._tiny: list[_Job] = []
+        self._encoded: SimpleQueue[tuple[_Job, float] | None] = SimpleQueue()
+        self._decoded: SimpleQueue[tuple[_Job, Decoded] | None] = SimpleQueue()
+        self._decoders = [_started(self._decode) for _ in range(decoders)]
+        self._runners = [_started(self._infer) for _ in range(runners)]
+
+    @property
+    def runners(self) -> int:
+        return len(self._runners)
+
+    def submit(self, content: bytes, served: Served) -> tuple[asyncio.Future[Result], bool]:
+        """Queue an image, and tell if it is tiny.
+
+        Cancelling the future drops whatever work has not begun.
+        """
+        job = _Job(content, served, self._loop.create_future())
+        tiny = served.light and len(content) <= TINY_BYTES and content.startswith(_SIMPLE_FORMATS)
+        if not tiny:
+            self._hand_over(job)
+            return job.future, False
+        if not self._tiny:
+            self._loop.call_soon(self._gather_tiny, 0)
+        self._tiny.append(job)
+        return job.future, True
+
+    def close(self) -> None:
+        for threads, queue in ((self._decoders, self._encoded), (self._runners, self._decoded)):
+            for _ in threads:
+                queue.put(None)
+            for thread in threads:
+                thread.join()
+
+    def _hand_over(self, job: _Job) -> None:
+        job.future.add_done_callback(job.release)
+        self._encoded.put((job, perf_counter()))
+
+    def _decode(self) -> None:
+        while item := self._encoded.get():
+            (job, queued_at), began = item, perf_counter()
+            if job.future.done():
+                continue
+            self._monitor.observed["queue"].append(began - queued_at)
+            try:
+                self._decoded.put((job, decode(job.content, job.served.classifier.manifest.input)))
+            except ImageError as error:
+                self._deliver([(job, error.detached())])
+            except MemoryError:
+                self._deliver([(job, TooLargeError("The image does not fit in memory."))])
+            except Exception:
+                log.exception("The decoder failed.")
+                self._deliver([(job, ImageError("The image cannot be decoded."))])
+            self._monitor.observed["decode"].append(perf_counter() - began)
+
+    def _infer(self) -> None:
+        while first := self._decoded.get():
+            batch, engine = [first], first[0].served.classifier.engine
+            share = 1 + self._decoded.qsize() // self.runners  # The other runners get theirs.
+            with suppress(Empty):
+                while len(batch) < engine.max_batch:
+                    # While images wait for a decoder the cores are busy, so waiting here is free.
+                    busy = engine.device == "cpu" and not self._encoded.empty()
+                    if len(batch) >= share and not busy:
+                        break
+                    if (item := self._decoded.get(busy, _LONGEST_WAIT_SECONDS)) is None:
+                        self._decoded.put(None)
+                        break
+                    batch.append(item)
+            self._deliver(self._judge(batch))
+
+    def _gather_tiny(self, before: int) -> None:
+        """Judge the tiny images after the first turn of the loop that brings no more."""
+        if before < len(self._tiny) < _TINY_BATCH:
+            self._loop.call_soon(self._gather_tiny, len(self._tiny))
+            return
+        jobs, self._tiny, batch = self._tiny, [], []
+        for job in jobs:
+            began, rule = perf_counter(), job.served.classifier.manifest.input
+            try:
+                batch.append((job, decode(job.content, rule, TINY_PIXELS)))
+            except Exception:  # The threads decode a larger image, and report a bad one.
+                self._hand_over(job)
+            else:
+                self._monitor.observed["decode"].append(perf_counter() - began)
+        _resolve(self._judge(batch))
+
+    def _judge(self, batch: _Batch) -> list[tuple[_Job, Result]]:
+        results: list[tuple[_Job, Result]] = []
+        wanted = [item for item in batch if not item[0].future.done()]
+        for _, group in groupby(wanted, lambda item: id(item[0].served)):
+            jobs, images = zip(*group, strict=True)
+            results += zip(jobs, self._run([*jobs], [*images]), strict=True)
+        return results
+
+    def _run(self, jobs: list[_Job], images: list[Decoded]) -> list[Result]:
+        began, classifier, revision = (
+            perf_counter(),
+            jobs[0].served.classifier,
+            jobs[0].served.revision,
+        )
+        lone = (
+            len(jobs) == self._monitor.queue_depth == 1
+            and self._encoded.empty()
+            and self._decoded.empty()
+        )
+        try:
+            outputs = classifier.engine.run(
+                stack(images, classifier.manifest.input), use_all_cores=lone
+            )
+            judged = verdicts(outputs, images, classifier.manifest, revision.threshold, revision.id)
+        except Exception:
+            log.exception("The engine failed.")
+            self._on_engine_fault()
+            return [UnavailableError("The inference engine failed. Try again.") for _ in images]
+        self._monitor.count(judged, perf_counter() - began)
+        if self._review_writer:
+            for job, verdict, embedding in zip(jobs, judged, outputs.embedding, strict=True):
+                self._review_writer.offer(job.content, verdict, embedding, job.served)
+        return [*judged]
+
+    def _deliver(self, results: list[tuple[_Job, Result]]) -> None:
+        self._loop.call_soon_threadsafe(_resolve, results)
+
+
+def _resolve(results: list[tuple[_Job, Result]]) -> None:
+    for job, result in results:
+        if not job.future.done():
+            job.future.set_result(result)
+
+
+def _started(work: Callable[[], None]) -> threading.Thread:
+    thread = threading.Thread(target=work, daemon=True)
+    thread.start()
+    return thread

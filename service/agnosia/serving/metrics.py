@@ -1,0 +1,113 @@
+"""What the workers have done, added up. A request only appends to a list; `flush` does the rest.
+
+Each worker keeps its totals in a file of the shared folder, so any of them can report for all.
+"""
+
+import os
+import threading
+import time
+from collections import Counter
+from pathlib import Path
+from typing import Literal, Self, TypeVar
+
+import numpy as np
+from pydantic import BaseModel
+
+from agnosia.schemas.verdict import Verdict
+from agnosia.serving.logs import Answered, log_requests
+from agnosia.system.files import write_atomically
+
+T = TypeVar("T")
+Series = Literal["request", "queue", "decode", "inference", "batch_size", "score"]
+
+STAGES: tuple[Series, ...] = ("request", "queue", "decode", "inference")
+_SECONDS = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10)
+BUCKETS: dict[Series, tuple[float, ...]] = {
+    **dict.fromkeys(STAGES, _SECONDS),
+    "batch_size": (1, 2, 4, 8, 16, 32),
+    "score": (0.1, 0.25, 0.5, 0.75, 0.9, 0.99, 1.5, 2, 3, 4, 6, 8, 10, 12, 16, 20, 25, 32, 64),
+}
+INTERVAL_SECONDS = 10
+INTERVALS = 360
+_GAUGE_SECONDS = 3  # A worker that has not written for this long is dead.
+
+
+class Totals(BaseModel):
+    """Each field maps a key to numbers that add up across workers."""
+
+    requests: dict[str, list[float]] = {}  # "status route": the count.
+    verdicts: dict[str, list[float]] = {}  # Closest class: known and unknown.
+    series: dict[Series, list[float]] = {}  # Each bucket's count, the overflow, then the sum.
+    intervals: dict[int, list[float]] = {}  # Start: requests, known and unknown.
+    queue_depth: int = 0
+
+    def add(self, other: Self) -> None:
+        for field in ("requests", "verdicts", "series", "intervals"):
+            ours = getattr(self, field)
+            for key, theirs in getattr(other, field).items():
+                ours[key] = [*map(float.__add__, ours[key], theirs)] if key in ours else theirs
+
+
+class Monitor:
+    def __init__(self, folder: Path) -> None:
+        self.answered: list[Answered] = []
+        self.observed: dict[Series, list[float]] = {name: [] for name in BUCKETS}
+        self.queue_depth = 0
+        self._verdicts: list[tuple[str, bool]] = []
+        self._file = folder / f"{os.getpid()}-{time.time_ns()}.json"
+        self._totals = Totals()
+        self._flushing = threading.Lock()
+
+    def count(self, verdicts: list[Verdict], seconds: float) -> None:
+        """Record one batch."""
+        self._verdicts += [(verdict.closest, verdict.unknown) for verdict in verdicts]
+        self.observed["score"] += [verdict.score for verdict in verdicts]
+        self.observed["batch_size"].append(len(verdicts))
+        self.observed["inference"].append(seconds)
+
+    def flush(self) -> None:
+        with self._flushing:
+            answered, totals = _drain(self.answered), self._totals
+            log_requests(answered)
+            new = self._new_totals(answered)
+            if new != Totals() or self.queue_depth or totals.queue_depth:
+                totals.add(new)
+                totals.queue_depth = self.queue_depth
+                totals.intervals = dict([*totals.intervals.items()][-INTERVALS:])
+                write_atomically(self._file, totals.model_dump_json().encode())
+
+    def everyone(self) -> Totals:
+        self.flush()
+        totals = Totals()
+        for file in self._file.parent.glob("[0-9]*.json"):
+            own = Totals.model_validate_json(file.read_bytes())
+            totals.add(own)
+            if time.time() - file.stat().st_mtime < _GAUGE_SECONDS:
+                totals.queue_depth += own.queue_depth
+        return totals
+
+    def _new_totals(self, answered: list[Answered]) -> Totals:
+        statuses = Counter((status, route) for _, _, _, route, status, _ in answered)
+        verdicts = Counter(_drain(self._verdicts))
+        series = {name: _drain(values) for name, values in self.observed.items() if values}
+        by_class = {name: [verdicts[name, False], verdicts[name, True]] for name, _ in verdicts}
+        counts = [len(series.get("request", ())), *np.sum([[0, 0], *by_class.values()], 0)]
+        start = int(time.time()) // INTERVAL_SECONDS * INTERVAL_SECONDS
+        return Totals(
+            requests={f"{status} {route}": [n] for (status, route), n in statuses.items()},
+            verdicts=by_class,
+            series={name: _histogram(values, BUCKETS[name]) for name, values in series.items()},
+            intervals={start: counts} if any(counts) else {},
+        )
+
+
+def _histogram(values: list[float], buckets: tuple[float, ...]) -> list[float]:
+    counts = np.bincount(np.searchsorted(buckets, values), minlength=len(buckets) + 1)
+    return [*counts.tolist(), sum(values)]
+
+
+def _drain(items: list[T]) -> list[T]:
+    """Take the items so far, while other threads append."""
+    taken = items[:]
+    del items[: len(taken)]
+    return taken

@@ -1,0 +1,83 @@
+"""Puts rejected and borderline images into the review queue, away from the requests' path."""
+
+import io
+import threading
+import time
+from collections import deque
+from typing import NamedTuple
+
+from agnosia.errors import AgnosiaError
+from agnosia.imaging.decoding import decode_thumbnail
+from agnosia.model.bundle import Manifest
+from agnosia.model.sketches import sketch
+from agnosia.schemas.arrays import Floats
+from agnosia.schemas.verdict import Verdict
+from agnosia.serving.deployment import Served
+from agnosia.serving.logs import log
+from agnosia.store.review import ReviewQueue
+
+_MOST_WAITING = 256
+_MOST_WAITING_BYTES = 256 * 2**20
+_LEAST_SIDE = 640
+_LOSSLESS_SIDE = 128
+_REST = 9  # Times its work, so that keeping takes at most a tenth of one core.
+_IDLE_SECONDS = 0.1
+
+
+class _Offer(NamedTuple):
+    content: bytes
+    verdict: Verdict
+    embedding: Floats
+    manifest: Manifest
+
+
+class ReviewWriter:
+    def __init__(self, queue: ReviewQueue) -> None:
+        self.queue = queue
+        self._waiting: deque[_Offer] = deque()
+        self._bytes = 0
+        self._lock = threading.Lock()
+        self._closed = threading.Event()
+        threading.Thread(target=self._work, daemon=True).start()
+
+    def offer(self, content: bytes, verdict: Verdict, embedding: Floats, served: Served) -> None:
+        """Return at once. While images come faster than they are stored, some are not kept."""
+        if content and (verdict.unknown or verdict.score < served.borderline):
+            with self._lock:
+                fits = self._bytes + len(content) <= _MOST_WAITING_BYTES
+                if fits and len(self._waiting) < _MOST_WAITING:
+                    self._bytes += len(content)
+                    self._waiting.append(
+                        _Offer(content, verdict, embedding, served.classifier.manifest)
+                    )
+
+    def close(self) -> None:
+        self._closed.set()
+
+    def _work(self) -> None:
+        pause, failing = _IDLE_SECONDS, False
+        while not self._closed.wait(pause):
+            pause, began = _IDLE_SECONDS, time.thread_time()
+            if not self._waiting:
+                continue
+            with self._lock:
+                self._bytes -= len(self._waiting[0].content)
+            try:
+                self._store(self._waiting.popleft())
+                pause, failing = _REST * (time.thread_time() - began), False
+            except Exception as error:
+                if not failing:
+                    unforeseen = not isinstance(error, AgnosiaError)
+                    log.error("Images are not being kept: %s", error, exc_info=unforeseen)
+                failing = True
+
+    def _store(self, offer: _Offer) -> None:
+        """Encode the pixels afresh, which leaves EXIF and all other metadata behind."""
+        rule, file = offer.manifest.input, io.BytesIO()
+        side = max(_LEAST_SIDE, 2 * rule.size)
+        image, _ = decode_thumbnail(
+            offer.content, side, stretch=False, contrast_ground=rule.fit == "glyph"
+        )
+        image.save(file, "PNG" if max(image.size) <= _LOSSLESS_SIDE else "JPEG", quality=92)
+        scaled = sketch(offer.embedding[None])[0] / offer.manifest.group_distance
+        self.queue.add(file.getvalue(), offer.verdict, scaled)

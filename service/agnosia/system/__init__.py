@@ -1,0 +1,1 @@
+"""What the machine provides: cores, threads, files and the terminal."""

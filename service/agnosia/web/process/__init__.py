@@ -1,0 +1,1 @@
+"""The supervisor and its sockets. All that leans on uvicorn is here."""

@@ -1,0 +1,167 @@
+"""The classification routes."""
+
+import asyncio
+import io
+from typing import Any, TypeVar
+
+from fastapi import APIRouter, Request, Response
+from pydantic import BaseModel
+from starlette.requests import ClientDisconnect
+from starlette.types import Receive, Scope, Send
+
+from agnosia.errors import AgnosiaError, DataError, TooLargeError
+from agnosia.schemas.verdict import Verdict
+from agnosia.serving.batching import Result
+from agnosia.web import limits
+from agnosia.web.routes.openapi import ERRORS, FILE, FILES, body, form
+from agnosia.web.transport.forms import FormReader, boundary_of
+from agnosia.web.worker import Worker, worker_of
+
+T = TypeVar("T")
+
+_WATCH_AFTER_SECONDS = 0.05
+
+_to_json = Verdict.__pydantic_serializer__.to_json
+
+router = APIRouter(responses=ERRORS)
+
+
+class FileVerdict(Verdict):
+    file: str
+
+
+class FileError(BaseModel):
+    file: str
+    error: str
+
+
+class BatchResults(BaseModel):
+    results: list[FileVerdict | FileError]
+
+
+@router.post(
+    "/classify",
+    name="classify",
+    response_model=Verdict,
+    openapi_extra=body({"application/octet-stream": {"schema": FILE}} | form(file=FILE)),
+)
+async def _schema_of_classify() -> None:
+    """Classify one image: the raw body, or the multipart field `file`."""
+
+
+async def classify(worker: Worker, scope: Scope, receive: Receive, send: Send) -> None:
+    """Serve POST /classify, as plain ASGI. The gate calls it, and the route above describes it."""
+    parts, more = [], True
+    while more:
+        if (message := await receive())["type"] == "http.disconnect":
+            raise ClientDisconnect
+        parts.append(message.get("body", b""))
+        more = message.get("more_body", False)
+    content = b"".join(parts)
+    parts.clear()
+    if (boundary := boundary_of(scope)) and b"--" + boundary in content:
+        files = _Files(1, "Send one 'file' field, or use /classify/batch.")
+        reader = FormReader(boundary, files.open)
+        reader.feed(content)
+        reader.finish()
+        content = files.contents()[0]
+    future, tiny = worker.batcher.submit(content, worker.deployment.served)
+    result = await (future if tiny else _while_connected(receive, future))
+    if isinstance(result, AgnosiaError):
+        raise result.detached()
+    answer = _to_json(result)
+    headers = [(b"content-length", b"%d" % len(answer)), (b"content-type", b"application/json")]
+    await send({"type": "http.response.start", "status": 200, "headers": headers})
+    await send({"type": "http.response.body", "body": answer})
+
+
+@router.post("/classify/batch", response_model=BatchResults, openapi_extra=body(form(file=FILES)))
+async def classify_batch(request: Request) -> Response:
+    """Classify each multipart field `file`. An image that fails gets an error in its place."""
+    if not (boundary := boundary_of(request.scope)):
+        raise DataError("Send multipart/form-data with a 'file' field for each image.")
+    files = _Files(limits.BATCH_IMAGES, f"A batch holds at most {limits.BATCH_IMAGES:,} images.")
+    reader = FormReader(boundary, files.open)
+    async for chunk in request.stream():
+        reader.feed(chunk)
+    reader.finish()
+
+    judged = await judge_all(request, files.contents())
+    results = [
+        FileVerdict(file=name, **dict(result))
+        if isinstance(result, Verdict)
+        else FileError(file=name, error=str(result))
+        for name, result in zip(files.names, judged, strict=True)
+    ]
+    return Response(BatchResults(results=results).model_dump_json(), media_type="application/json")
+
+
+async def judge_all(request: Request, contents: list[bytes]) -> list[Result]:
+    """Judge images by one revision, a few at a time, so that other requests get their turn."""
+    worker = worker_of(request)
+    served = worker.deployment.served
+    window = 2 * served.classifier.engine.max_batch * worker.batcher.runners
+
+    async def in_turn() -> list[Result]:
+        futures: list[asyncio.Future[Result]] = []
+        try:
+            for content in contents:
+                futures.append(worker.batcher.submit(content, served)[0])
+                if len(futures) >= window:
+                    await futures[-window]
+            return [await future for future in futures]
+        finally:
+            for future in futures[-window:]:
+                future.cancel()
+
+    return await _while_connected(request.receive, asyncio.ensure_future(in_turn()))
+
+
+class _Files:
+    """Collects a form's `file` fields in memory."""
+
+    def __init__(self, most: int, too_many: str) -> None:
+        self.names: list[str] = []
+        self._buffers: list[io.BytesIO] = []
+        self._most = most
+        self._too_many = too_many
+        self._other_fields = 0
+
+    def open(self, field: str, filename: str) -> io.BytesIO:
+        if field != "file":
+            self._other_fields += 1
+            if filename or self._other_fields > limits.BATCH_IMAGES:
+                raise DataError(f"Send images in the multipart field 'file', not {field!r}.")
+            return io.BytesIO()
+        if len(self.names) == self._most:
+            raise TooLargeError(self._too_many)
+        self.names.append(filename)
+        self._buffers.append(io.BytesIO())
+        return self._buffers[-1]
+
+    def contents(self) -> list[bytes]:
+        if not self._buffers:
+            raise DataError("The form has no 'file' field.")
+        return [buffer.getvalue() for buffer in self._buffers]
+
+
+async def _while_connected(receive: Receive, work: asyncio.Future[T]) -> T:
+    """Await `work`, and give up its place if the client leaves. Quick work is never watched."""
+    watcher: asyncio.Future[Any] | None = None
+
+    def watch() -> None:
+        nonlocal watcher
+        watcher = asyncio.ensure_future(receive())
+        watcher.add_done_callback(lambda _: work.cancel())
+
+    timer = asyncio.get_running_loop().call_later(_WATCH_AFTER_SECONDS, watch)
+    try:
+        return await work
+    except asyncio.CancelledError:
+        if watcher and watcher.done():
+            raise ClientDisconnect from None
+        raise
+    finally:
+        timer.cancel()
+        if watcher:
+            watcher.cancel()

@@ -1,0 +1,181 @@
+"""The routes of the Open Inference Protocol, version 2, which Triton and KServe clients speak."""
+
+from collections.abc import Callable
+from importlib.metadata import version
+from typing import Annotated, Any
+
+import numpy as np
+from fastapi import APIRouter, Depends, Header, Request, Response
+from fastapi.concurrency import run_in_threadpool
+from pydantic import BaseModel
+
+from agnosia.errors import AgnosiaError, DataError, NotFoundError, TooLargeError
+from agnosia.model.bundle import Manifest
+from agnosia.model.judging import TOP
+from agnosia.schemas.verdict import Verdict
+from agnosia.web import limits
+from agnosia.web.routes import status
+from agnosia.web.routes.classify import judge_all
+from agnosia.web.routes.openapi import ERRORS, FILE, body
+from agnosia.web.transport.tensors import InferResponse, Tensor, TensorMetadata, read_request
+from agnosia.web.worker import worker_of
+
+_HEADER_LENGTH = "Inference-Header-Content-Length"
+_SCALARS = {
+    "unknown": "BOOL",
+    "closest": "BYTES",
+    "probability": "FP32",
+    "magnitude": "FP32",
+    "score": "FP32",
+    "threshold": "FP64",
+    "calibration": "INT64",
+}
+
+router = APIRouter(responses=ERRORS)
+
+
+class ServerMetadata(BaseModel):
+    name: str = "agnosia"
+    version: str
+    extensions: list[str] = ["binary_tensor_data"]
+
+
+class ModelMetadata(BaseModel):
+    name: str
+    versions: list[str]
+    platform: str = "agnosia"
+    inputs: list[TensorMetadata]
+    outputs: list[TensorMetadata]
+
+
+async def _manifest(request: Request, name: str) -> Manifest:
+    manifest = worker_of(request).deployment.served.classifier.manifest
+    served = manifest.name, manifest.model_version
+    if (name, request.path_params.get("version", manifest.model_version)) != served:
+        raise NotFoundError("This server has only the model {!r}, version {}.".format(*served))
+    return manifest
+
+
+Named = Annotated[Manifest, Depends(_manifest)]
+
+
+async def _version(version: str) -> None:
+    """Declare the path's parameter, which `_manifest` checks."""
+
+
+def _model_route(method: str, suffix: str, **options: Any) -> Callable[[Any], Any]:
+    """Register a route with and without a version in its path."""
+
+    def register(endpoint: Any) -> Any:
+        for part, extra in (("", []), ("/versions/{version}", [Depends(_version)])):
+            path = f"/v2/models/{{name}}{part}{suffix}"
+            router.add_api_route(path, endpoint, methods=[method], dependencies=extra, **options)
+        return endpoint
+
+    return register
+
+
+@router.get("/v2")
+async def server_metadata() -> ServerMetadata:
+    return ServerMetadata(version=version("agnosia"))
+
+
+@router.get("/v2/health/live")
+async def server_live() -> dict[str, bool]:
+    return {"live": True}
+
+
+@router.get("/v2/health/ready")
+async def server_ready(request: Request) -> dict[str, bool]:
+    await status.ready(request)
+    return {"ready": True}
+
+
+@_model_route("GET", "/ready")
+async def model_ready(request: Request, manifest: Named) -> dict[str, str | bool]:
+    return {"name": manifest.name, **await server_ready(request)}
+
+
+@_model_route("GET", "")
+async def model_metadata(manifest: Named) -> ModelMetadata:
+    return ModelMetadata(
+        name=manifest.name,
+        versions=[manifest.model_version],
+        inputs=[TensorMetadata(name="image", datatype="BYTES", shape=[-1])],
+        outputs=[
+            TensorMetadata(name=name, datatype=tensor.datatype, shape=[-1, *tensor.shape[1:]])
+            for name, tensor in _tensors([], manifest).items()
+        ],
+    )
+
+
+@_model_route(
+    "POST",
+    "/infer",
+    response_model=InferResponse,
+    responses={200: {"content": {"application/octet-stream": {"schema": FILE}}}},
+    openapi_extra=body(
+        {
+            "application/json": {"schema": {"type": "object"}},
+            "application/octet-stream": {"schema": FILE},
+        }
+    ),
+)
+async def infer(
+    request: Request,
+    manifest: Named,
+    header_length: Annotated[int | None, Header(alias=_HEADER_LENGTH, ge=0)] = None,
+) -> Response:
+    """Classify the encoded files in the BYTES input `image`. One bad image fails the request."""
+    if request.headers.get("content-encoding", "identity") != "identity":
+        raise DataError("Send the request without compression: the images have their own.")
+    asked, images = await run_in_threadpool(read_request, await request.body(), header_length)
+    wanted = {output.name: output.parameters.binary_data for output in asked.outputs or ()}
+    if strange := wanted.keys() - (names := _tensors([], manifest).keys()):
+        raise DataError(f"There is no output {strange.pop()!r}. They are {', '.join(names)}.")
+    if max(map(len, images)) > limits.IMAGE_BYTES:
+        raise TooLargeError(
+            f"An image is past the limit of {limits.IMAGE_BYTES // limits.MIB} MiB."
+        )
+
+    manifest = await _manifest(request, manifest.name)  # It may have been reloaded meanwhile.
+    verdicts = []
+    for number, result in enumerate(await judge_all(request, images)):
+        if isinstance(result, AgnosiaError):
+            raise type(result)(f"image[{number}]: {result}")
+        verdicts.append(result)
+    tensors, default = _tensors(verdicts, manifest), asked.parameters.binary_data_output
+    parts = [
+        tensors[name].output(name, binary=default if binary is None else binary)
+        for name, binary in (wanted or dict.fromkeys(tensors)).items()
+        if name in tensors
+    ]
+    answer = InferResponse(
+        model_name=verdicts[0].model,
+        model_version=verdicts[0].model_version,
+        id=asked.id,
+        outputs=[output for output, _ in parts],
+    )
+    text, raw = answer.model_dump_json(exclude_none=True).encode(), b"".join(r for _, r in parts)
+    if not raw:
+        return Response(text, media_type="application/json")
+    headers = {_HEADER_LENGTH: str(len(text))}
+    return Response(text + raw, headers=headers, media_type="application/octet-stream")
+
+
+def _tensors(verdicts: list[Verdict], manifest: Manifest) -> dict[str, Tensor]:
+    count, top = len(verdicts), [candidate for verdict in verdicts for candidate in verdict.top]
+    ranked = [count, min(TOP, len(manifest.classes))]
+    tensors = {
+        "label": Tensor("BYTES", [count], [verdict.label or "" for verdict in verdicts]),
+        **{
+            name: Tensor(datatype, [count], [getattr(verdict, name) for verdict in verdicts])
+            for name, datatype in _SCALARS.items()
+        },
+        "top_labels": Tensor("BYTES", ranked, [candidate.label for candidate in top]),
+        "top_probabilities": Tensor("FP32", ranked, [candidate.probability for candidate in top]),
+    }
+    if manifest.ensemble == "latent":
+        boxes = [[*dict(verdict.region).values()] for verdict in verdicts if verdict.region]
+        tensors["region"] = Tensor("INT32", [count, 4], np.ravel(boxes).tolist())
+    return tensors

@@ -1,0 +1,1 @@
+"""What happens to a request's bytes: authentication, admission and bodies."""

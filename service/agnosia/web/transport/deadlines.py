@@ -1,0 +1,46 @@
+"""Deadlines for request bodies. One timer serves all: a timer for each would slow every request."""
+
+import asyncio
+import time
+from collections.abc import Awaitable
+from typing import Any, TypeVar
+
+from agnosia.errors import SlowClientError
+
+T = TypeVar("T")
+
+_CHECK_SECONDS = 0.25
+
+
+class BodyDeadlines:
+    def __init__(self) -> None:
+        self._deadlines: dict[asyncio.Task[Any], float] = {}
+        self._checking = False
+
+    async def wait(self, part: Awaitable[T], deadline: float) -> T:
+        """Await a part of a body until `time.monotonic()` passes the deadline."""
+        task = asyncio.current_task()
+        assert task is not None
+        self._deadlines[task] = deadline
+        if not self._checking:
+            self._check_later()
+        try:
+            return await part
+        except asyncio.CancelledError:
+            if task in self._deadlines or task.uncancel():  # Someone else cancelled it.
+                raise
+            raise SlowClientError("The request's body arrived too slowly.") from None
+        finally:
+            self._deadlines.pop(task, None)
+
+    def _check_later(self) -> None:
+        self._checking = True
+        asyncio.get_running_loop().call_later(_CHECK_SECONDS, self._check)
+
+    def _check(self) -> None:
+        self._checking, now = False, time.monotonic()
+        for task in [task for task, deadline in self._deadlines.items() if deadline < now]:
+            del self._deadlines[task]
+            task.cancel()
+        if self._deadlines:
+            self._check_later()

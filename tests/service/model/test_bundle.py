@@ -1,0 +1,97 @@
+import json
+import os
+import shutil
+
+import pytest
+
+from agnosia.calibration.thresholds import calibrate_each
+from agnosia.errors import BundleError
+from agnosia.model.bundle import Bundle, Graph, digits_path
+from agnosia.schemas.calibration import Target
+from support import ROOT, renamed_digits, run
+
+
+@pytest.fixture
+def copy(tmp_path):
+    return shutil.copytree(digits_path(), tmp_path / "copy")
+
+
+def edit(path, **fields):
+    manifest = path / "manifest.json"
+    manifest.write_text(json.dumps(json.loads(manifest.read_text()) | fields))
+
+
+@pytest.mark.parametrize(
+    ("damage", "reason"),
+    [
+        (lambda path: next(path.glob("*.onnx")).write_bytes(b"x"), "does not match its checksum"),
+        (lambda path: next(path.glob("*.onnx")).unlink(), "onnx cannot be read"),
+        (lambda path: (path / "manifest.json").unlink(), "is not a bundle"),
+        (lambda path: (path / "manifest.json").write_text('{"a'), "not valid JSON"),
+        (lambda path: edit(path, classes=list("abcdefghij")), "was edited"),
+        (lambda path: edit(path, graphs={}), "fp32 is missing"),
+        (lambda path: edit(path, format_version=2), "format 2.*Upgrade"),
+    ],
+)
+def test_a_damaged_or_newer_bundle_is_refused_with_the_reason(copy, damage, reason):
+    damage(copy)
+    with pytest.raises(BundleError, match=reason):
+        Bundle.load(copy)
+
+
+def test_the_server_refuses_a_damaged_bundle_at_start(copy):
+    next(copy.glob("*.onnx")).write_bytes(b"x")
+    assert "does not match its checksum" in run("serve", copy, "--port", 0, status=1).stderr
+
+
+def test_windows_line_endings_do_not_damage_a_bundle(copy, digits):
+    manifest = copy / "manifest.json"
+    manifest.write_bytes(b"\xef\xbb\xbf" + manifest.read_bytes().replace(b"\n", b"\r\n"))
+    assert Bundle.load(copy).manifest.model_version == digits.manifest.model_version
+
+
+def test_the_version_follows_the_classes_and_not_the_calibration(copy, tmp_path):
+    bundle = Bundle.load(copy)
+    samples = {key: graph.samples for key, graph in bundle.manifest.graphs.items()}
+    bundle.recalibrated(calibrate_each(samples, Target(threshold=1)), samples).save(copy)
+    assert Bundle.load(copy).manifest.model_version == bundle.manifest.model_version
+    other = Bundle.load(renamed_digits(tmp_path / "other", "abcdefghij"))
+    assert other.manifest.model_version != bundle.manifest.model_version
+
+
+@pytest.mark.parametrize("writes", [0, 1])
+def test_an_interrupted_save_leaves_the_old_bundle_whole(copy, monkeypatch, writes):
+    old = Bundle.load(copy)
+    graph = old.manifest.graphs["fp32"]
+    graphs = {"fp32": Graph.describe(b"another graph", graph.calibration, graph.samples)}
+    new = Bundle(old.manifest.model_copy(update={"graphs": graphs}), {"fp32": b"another graph"})
+    remaining = iter(range(writes))
+
+    def fsync(_):
+        if next(remaining, None) is None:
+            raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "fsync", fsync)
+        with pytest.raises(KeyboardInterrupt):
+            new.save(copy)
+    assert Bundle.load(copy).graphs == old.graphs
+    new.save(copy)
+    assert Bundle.load(copy).graphs == new.graphs
+    assert len(list(copy.iterdir())) == 2
+
+
+@pytest.mark.parametrize("name", ["holiday.jpg", "manifest.json"])
+def test_a_folder_of_other_files_is_never_written_to(tmp_path, name):
+    (tmp_path / name).write_text("precious")
+    with pytest.raises(BundleError, match="not a bundle"):
+        Bundle.load(digits_path()).save(tmp_path)
+    assert [file.read_text() for file in tmp_path.iterdir()] == ["precious"]
+
+
+def test_the_digits_bundle_is_small_calibrated_and_free_of_local_paths(digits):
+    content = b"".join(file.read_bytes() for file in digits_path().iterdir())
+    assert len(content) < 2_000_000
+    assert (digits.calibration.max_false_reject, digits.calibration.basis) == (0.01, "held-out")
+    assert b"site-packages" not in content
+    assert bytes(ROOT) not in content

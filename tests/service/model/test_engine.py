@@ -1,0 +1,86 @@
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+from agnosia.errors import BundleError, DeviceError
+from agnosia.model import engine
+from agnosia.model.bundle import Bundle, digits_path
+from agnosia.model.engine import CUDA_BATCH_SIZES, Engine, has_nvidia_driver
+from agnosia.system.hardware import cgroup_quota
+from support import characters, run
+
+BUNDLE = Bundle.load(digits_path())
+GRAPH, RULE = BUNDLE.graphs["fp32"], BUNDLE.manifest.input
+without_gpu = pytest.mark.skipif(has_nvidia_driver(), reason="this machine has an NVIDIA driver")
+
+
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+def test_padding_to_fixed_batch_sizes_changes_no_score(device):
+    padded = Engine(GRAPH, RULE, device, batch_sizes=CUDA_BATCH_SIZES)
+    pixels = characters("0123456789K" * 7)[..., None]
+    plain = Engine(GRAPH, RULE, "cpu")
+    alone = np.concatenate([plain.run(image[None]).score for image in pixels])
+    results = {count: padded.run(pixels[-count:]) for count in (1, 5, 8, 9, 33, 77, 3)}
+    assert padded.device == device
+    for count, outputs in results.items():  # Later runs have not overwritten earlier results.
+        np.testing.assert_allclose(outputs.score, alone[-count:], rtol=1e-4, atol=1e-4)
+
+
+@without_gpu
+def test_auto_falls_back_and_says_why():
+    chosen = Engine(GRAPH, RULE, "auto")
+    assert chosen.device == "cpu"
+    assert "NVIDIA driver" in chosen.why_not_cuda or "no CUDA" in chosen.why_not_cuda
+
+
+@without_gpu
+def test_serving_on_cuda_exits_with_the_cause_and_the_fix():
+    error = run("serve", "--device", "cuda", "--port", 0, status=1, timeout=60).stderr
+    assert "Error: CUDA does not work" in error
+    assert "--device cpu" in error
+
+
+@without_gpu
+def test_a_driver_is_not_taken_for_working_cuda(monkeypatch):
+    monkeypatch.setattr(engine, "has_nvidia_driver", lambda: True)
+    with pytest.raises(DeviceError, match=r"nvidia-smi|\[gpu\]"):
+        Engine(GRAPH, RULE, "cuda")
+    assert Engine(GRAPH, RULE, "auto").device == "cpu"
+
+
+def test_a_graph_that_cannot_run_is_a_bundle_error():
+    with pytest.raises(BundleError, match="cannot run"):
+        Engine(b"nonsense", RULE, "cpu")
+
+
+def test_telemetry_is_off_before_onnx_runtime_loads_and_torch_never_does():
+    program = """
+import os, sys
+os.environ.pop("ORT_DISABLE_TELEMETRY", None)
+seen = []
+sys.addaudithook(lambda event, args: event == "import" and args[0] == "onnxruntime"
+                 and seen.append(os.environ.get("ORT_DISABLE_TELEMETRY")))
+import agnosia.cli, agnosia.web.app
+agnosia.Classifier.load()
+print(seen[0], "torch" in sys.modules)
+"""
+    assert subprocess.check_output([sys.executable, "-c", program], text=True) == "1 False\n"
+
+
+@pytest.mark.parametrize(
+    ("files", "cores"),
+    [
+        ({"cpu.max": "150000 100000\n"}, 2),
+        ({"cpu.max": "max 100000\n"}, None),
+        ({"cpu/cpu.cfs_quota_us": "50000\n", "cpu/cpu.cfs_period_us": "100000\n"}, 1),
+        ({"cpu/cpu.cfs_quota_us": "-1\n", "cpu/cpu.cfs_period_us": "100000\n"}, None),
+        ({}, None),
+    ],
+)
+def test_a_cgroup_quota_counts_in_whole_cores(tmp_path, files, cores):
+    (tmp_path / "cpu").mkdir()
+    for name, text in files.items():
+        (tmp_path / name).write_text(text)
+    assert cgroup_quota(tmp_path) == cores
