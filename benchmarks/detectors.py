@@ -13,7 +13,7 @@ from sklearn.linear_model import LogisticRegressionCV
 from sklearn.preprocessing import normalize
 
 from agnosia.imaging.decoding import decode
-from agnosia_training.networks.open_set import to_images
+from agnosia_training.data.tensors import to_images
 from agnosia_training.networks.pretrained import DEFAULT_BACKBONE, Pretrained
 from common import RUNS
 

@@ -9,9 +9,9 @@ from agnosia.model.engine import Engine
 from agnosia.schemas.input_rule import InputRule
 from agnosia.system.progress import Reporter
 from agnosia_training.data.corpus import find_files, load_pixels
-from agnosia_training.export import export
+from agnosia_training.data.tensors import to_images
+from agnosia_training.export.graph import export
 from agnosia_training.latent.fusion import AverageFusion
-from agnosia_training.networks.open_set import to_images
 from agnosia_training.options import Options
 from agnosia_training.recipes.scratch import Trainer
 from common import RUNS, data, evaluate, print_table, train_once

@@ -9,8 +9,8 @@ import torch
 from PIL import Image
 
 from agnosia.system.progress import Reporter
+from agnosia_training.compute.device import choose_device
 from agnosia_training.data.voc import Photo, average_precision, read_voc
-from agnosia_training.device import choose_device
 from agnosia_training.latent import proposals
 from agnosia_training.latent.transfer import Transfer
 from agnosia_training.networks.pretrained import Pretrained

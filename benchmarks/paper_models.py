@@ -11,7 +11,7 @@ import onnx
 from agnosia.imaging.decoding import decode_all
 from agnosia.model.bundle import Bundle
 from agnosia.model.engine import Engine
-from agnosia_training.rewrites import with_outputs
+from agnosia_training.export.quantisation.rewrites import with_outputs
 from common import RUNS, agnosia, data, train_once
 
 FOLDER = RUNS / "paper"

@@ -19,8 +19,8 @@ from agnosia.evaluation.metrics import auroc, ccr_at, oscr
 from agnosia.model.judging import accepted
 from agnosia.system.progress import Reporter
 from agnosia_training.data.corpus import find_files
-from agnosia_training.data.features import Extractor
-from agnosia_training.export import Scorer
+from agnosia_training.export.graph import Scorer
+from agnosia_training.features.extractor import Extractor
 from agnosia_training.networks.pretrained import DEFAULT_BACKBONE, Pretrained
 from agnosia_training.options import Options
 from agnosia_training.recipes.frozen import choose_and_fit

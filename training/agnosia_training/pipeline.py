@@ -13,15 +13,15 @@ from agnosia.schemas.calibration import DEFAULT_FALSE_REJECT, SampleScores, Targ
 from agnosia.schemas.choices import Precision
 from agnosia.schemas.left_out import LeftOut
 from agnosia.system.progress import Reporter
-from agnosia_training.agreement import candidates
 from agnosia_training.data.corpus import find_files
 from agnosia_training.data.groups import capture_times, distinct, group_distance
-from agnosia_training.export import score_rule
+from agnosia_training.export.agreement import candidates
+from agnosia_training.methods.scores import score_rule
 from agnosia_training.options import Options
 from agnosia_training.recipes.choice import run_recipe
 from agnosia_training.recipes.trained import Trained, Variant
 from agnosia_training.report import check_report_path, write_report
-from agnosia_training.summary import summarise
+from agnosia_training.report.closing_lines import summarise
 
 
 @dataclass(frozen=True)

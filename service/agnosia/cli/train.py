@@ -64,7 +64,8 @@ def train(
     """Train, export and calibrate a model. Run it again to resume after an interruption."""
     arguments = {**locals(), "background": background or []}
     with training_extra():
-        from agnosia_training import distributed, pipeline
+        from agnosia_training import pipeline
+        from agnosia_training.compute import distributed
         from agnosia_training.options import Options
 
     with distributed.together(device):

@@ -12,7 +12,7 @@ from torch.nn import functional
 
 from agnosia.imaging import glyphs
 from agnosia_training.data.augment import dilate, sometimes, uniform, warp
-from agnosia_training.networks.open_set import to_images
+from agnosia_training.data.tensors import to_images
 
 
 def textures(like: Tensor) -> Tensor:

@@ -8,9 +8,7 @@ import torch
 from torch import Tensor
 
 from agnosia_training.data import augment, background
-from agnosia_training.fit import Batch
-from agnosia_training.losses import BACKGROUND
-from agnosia_training.networks.open_set import to_images
+from agnosia_training.data.tensors import BACKGROUND, Batch, to_images
 
 KNOWN = 96  # Images in a batch, like the next three.
 REAL = 24

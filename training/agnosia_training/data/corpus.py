@@ -18,7 +18,7 @@ from agnosia.schemas.input_rule import InputRule
 from agnosia.schemas.left_out import LeftOut, listing
 from agnosia.system.parallel import map_chunks
 from agnosia.system.progress import Reporter
-from agnosia_training.losses import BACKGROUND
+from agnosia_training.data.tensors import BACKGROUND
 from agnosia_training.options import Options
 
 MAX_PIXEL_BYTES = 8 * 2**30

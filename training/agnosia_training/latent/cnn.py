@@ -5,9 +5,9 @@ from collections.abc import Iterator
 import torch
 from torch import Tensor, nn
 
-from agnosia_training.device import mixed_precision
-from agnosia_training.fit import Batch, Epoch, channels_last
-from agnosia_training.losses import BACKGROUND
+from agnosia_training.compute.device import mixed_precision
+from agnosia_training.data.tensors import BACKGROUND, Batch, Epoch
+from agnosia_training.methods.training_loop import channels_last
 
 _CANDIDATES = 3  # The paper draws an image's regions at random.
 

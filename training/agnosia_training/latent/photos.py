@@ -8,9 +8,9 @@ from torch.nn import functional
 
 from agnosia.imaging.decoding import Pixels
 from agnosia.schemas.arrays import Indexes
-from agnosia_training.head.layers import Whitening
+from agnosia_training.data.tensors import BACKGROUND
 from agnosia_training.latent.regions import windows
-from agnosia_training.losses import BACKGROUND
+from agnosia_training.methods.head.layers import Whitening
 from agnosia_training.networks.pretrained import Pretrained
 
 PHOTO_SIZE = 352  # A third of it still shows an object, at 2.5 times the cost of 224.

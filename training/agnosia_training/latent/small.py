@@ -7,10 +7,9 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from agnosia.schemas.choices import Ensemble
-from agnosia_training.fit import Epoch
+from agnosia_training.data.tensors import BACKGROUND, Epoch
 from agnosia_training.latent.fusion import EnsembleHead, fit_fusion
 from agnosia_training.latent.regions import Crops
-from agnosia_training.losses import BACKGROUND
 from agnosia_training.networks.open_set import Activations, OpenSetNetwork
 
 _FUSION_BATCHES = 150

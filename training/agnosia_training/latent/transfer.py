@@ -12,10 +12,11 @@ import torch
 from torch import Tensor, nn
 
 from agnosia.system.progress import Reporter
-from agnosia_training.device import mixed_precision
-from agnosia_training.fit import Batch, Epoch, Schedule, fit
+from agnosia_training.compute.device import mixed_precision
+from agnosia_training.data.tensors import Batch, Epoch, to_images
 from agnosia_training.latent.svm import hinge
-from agnosia_training.networks.open_set import Head, OpenSetNetwork, to_images
+from agnosia_training.methods.training_loop import Schedule, fit
+from agnosia_training.networks.open_set import Head, OpenSetNetwork
 
 _HIDDEN = 2048
 _NEW_LAYER_STEPS = 600

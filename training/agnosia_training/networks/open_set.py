@@ -44,8 +44,3 @@ class OpenSetNetwork(nn.Module):
 
 def logit_count(classes: int, method: Method) -> int:
     return classes + (method == "background")
-
-
-def to_images(pixels: Tensor) -> Tensor:
-    """Turn N×H×W×C bytes into a network's input."""
-    return pixels.float().permute(0, 3, 1, 2) / 255

@@ -8,14 +8,15 @@ import torch
 
 from agnosia.model.sketches import sketch
 from agnosia.system.progress import Reporter
+from agnosia_training.compute.device import choose_device
 from agnosia_training.data import augment, background
 from agnosia_training.data.batches import balanced_order
 from agnosia_training.data.corpus import Files, decode_corpus
-from agnosia_training.data.features import Extractor
-from agnosia_training.device import choose_device
-from agnosia_training.fit import Batch, Schedule, fit
-from agnosia_training.losses import BACKGROUND, Loss
-from agnosia_training.networks.open_set import OpenSetNetwork, to_images
+from agnosia_training.data.tensors import BACKGROUND, Batch, to_images
+from agnosia_training.features.extractor import Extractor
+from agnosia_training.methods.losses import Loss
+from agnosia_training.methods.training_loop import Schedule, fit
+from agnosia_training.networks.open_set import OpenSetNetwork
 from agnosia_training.networks.pretrained import Pretrained
 from agnosia_training.options import Options
 from agnosia_training.recipes.frozen import choose_and_fit

@@ -13,9 +13,9 @@ from agnosia.model.sketches import sketch
 from agnosia.schemas.arrays import Floats, Mask
 from agnosia.schemas.choices import Precision
 from agnosia.system.progress import Reporter
-from agnosia_training import distributed
+from agnosia_training.compute import distributed
+from agnosia_training.compute.device import choose_device
 from agnosia_training.data.corpus import Corpus, Files
-from agnosia_training.data.features import Extractor
 from agnosia_training.data.groups import (
     FOLDS,
     NO_FOLD,
@@ -23,10 +23,10 @@ from agnosia_training.data.groups import (
     duplicate_distance,
     grouped_folds,
 )
-from agnosia_training.device import choose_device
-from agnosia_training.export import export, join
-from agnosia_training.head.fit import HeadSettings
-from agnosia_training.head.validation import SEARCH_FITS, Answers, Validation, answers
+from agnosia_training.export.graph import export, join
+from agnosia_training.features.extractor import Extractor
+from agnosia_training.methods.head.fit import HeadSettings
+from agnosia_training.methods.head.validation import SEARCH_FITS, Answers, Validation, answers
 from agnosia_training.networks.open_set import OpenSetNetwork
 from agnosia_training.networks.pretrained import Pretrained
 from agnosia_training.options import Options

@@ -11,14 +11,14 @@ from agnosia.imaging.decoding import decode
 from agnosia.schemas.arrays import Floats, Indexes
 from agnosia.system.parallel import map_chunks
 from agnosia.system.progress import Reporter
-from agnosia_training import distributed
+from agnosia_training.compute import distributed
+from agnosia_training.compute.device import choose_device
 from agnosia_training.data.corpus import Corpus, Files
-from agnosia_training.data.features import Extractor
 from agnosia_training.data.groups import FOLDS
-from agnosia_training.device import choose_device
-from agnosia_training.head.validation import SEARCH_FITS, Answers, Round
+from agnosia_training.features.extractor import Extractor
 from agnosia_training.latent import photos
 from agnosia_training.latent.fusion import EnsembleHead, fit_fusion
+from agnosia_training.methods.head.validation import SEARCH_FITS, Answers, Round
 from agnosia_training.networks.open_set import Activations
 from agnosia_training.networks.pretrained import Pretrained
 from agnosia_training.options import Options

@@ -16,14 +16,14 @@ from agnosia.schemas.arrays import Floats, Mask
 from agnosia.schemas.calibration import DEFAULT_FALSE_REJECT
 from agnosia.schemas.choices import Precision
 from agnosia.schemas.input_rule import InputRule
-from agnosia_training import distributed
+from agnosia_training.compute import distributed
 from agnosia_training.data.corpus import Corpus
 from agnosia_training.data.groups import duplicate_distance, hold_out
-from agnosia_training.export import export
+from agnosia_training.export.graph import export
+from agnosia_training.export.quantisation.quantise import EXAMPLES, quantise
 from agnosia_training.networks.open_set import OpenSetNetwork
 from agnosia_training.options import Options, cache_folder
 from agnosia_training.recipes.trained import HELD_BACKGROUND, Trained, Variant, nothing_to_hold_out
-from agnosia_training.reduce import EXAMPLES, reduce_graph
 
 _AMPLE = 3000
 
@@ -88,7 +88,7 @@ def finish(
 
     def reduce(precision: Precision) -> Variant:
         some = np.random.default_rng(0).permutation(np.flatnonzero(parts.trained))[:EXAMPLES]
-        return score(reduce_graph(graph, precision, rule, pixels[some]), precision)
+        return score(quantise(graph, precision, rule, pixels[some]), precision)
 
     full = score(graph, "fp32")
     return Trained(

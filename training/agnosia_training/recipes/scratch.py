@@ -10,18 +10,19 @@ from agnosia.model.sketches import sketch
 from agnosia.schemas.arrays import Floats
 from agnosia.schemas.input_rule import InputRule
 from agnosia.system.progress import Reporter
-from agnosia_training.baselines import mlp_ensemble
-from agnosia_training.baselines.openmax import OpenMax
+from agnosia_training.compute.device import choose_device
 from agnosia_training.data.batches import SmallBatches
 from agnosia_training.data.corpus import Corpus, Files, load_pixels
-from agnosia_training.device import choose_device
-from agnosia_training.fit import Epoch, Schedule, fit
+from agnosia_training.data.tensors import Epoch, to_images
 from agnosia_training.latent.cnn import latent_batches
 from agnosia_training.latent.regions import Crops
 from agnosia_training.latent.small import crop_side, join_networks
-from agnosia_training.losses import Loss
+from agnosia_training.methods.baselines import mlp_ensemble
+from agnosia_training.methods.baselines.openmax import OpenMax
+from agnosia_training.methods.losses import Loss
+from agnosia_training.methods.training_loop import Schedule, fit
 from agnosia_training.networks.catalogue import NETWORKS, Design
-from agnosia_training.networks.open_set import OpenSetNetwork, to_images
+from agnosia_training.networks.open_set import OpenSetNetwork
 from agnosia_training.options import Options
 from agnosia_training.recipes.holdout import checkpoint_for, finish, split
 from agnosia_training.recipes.trained import Trained

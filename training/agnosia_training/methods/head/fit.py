@@ -11,8 +11,9 @@ import torch
 from torch import Tensor, nn
 
 from agnosia.schemas.choices import Method
-from agnosia_training.head.layers import Likeness, Whitening
-from agnosia_training.losses import BACKGROUND, Loss
+from agnosia_training.data.tensors import BACKGROUND
+from agnosia_training.methods.head.layers import Likeness, Whitening
+from agnosia_training.methods.losses import Loss
 from agnosia_training.networks.open_set import Head, logit_count
 
 MOST_PROTOTYPES = 2048

@@ -10,8 +10,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from agnosia.schemas.choices import Method
-
-BACKGROUND = -1
+from agnosia_training.data.tensors import BACKGROUND
 
 
 def entropic(logits: Tensor, labels: Tensor) -> Tensor:

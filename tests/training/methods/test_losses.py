@@ -7,7 +7,8 @@ from hypothesis import strategies as st
 from pytorch_ood import loss as reference
 
 from agnosia.schemas.input_rule import InputRule
-from agnosia_training.losses import BACKGROUND, Loss, entropic, objectosphere
+from agnosia_training.data.tensors import BACKGROUND
+from agnosia_training.methods.losses import Loss, entropic, objectosphere
 from agnosia_training.networks.small import small_network
 
 LOGITS = torch.tensor([[1.0, 2.0, 5.0]]).log()  # Softmax gives 1/8, 2/8 and 5/8.

@@ -10,10 +10,9 @@ from agnosia import Classifier
 from agnosia.errors import DataError, TrainingError
 from agnosia.schemas.input_rule import InputRule
 from agnosia.system.progress import Reporter
-from agnosia_training.baselines import mlp_ensemble, openmax
 from agnosia_training.data.batches import SmallBatches
-from agnosia_training.fit import Batch
-from agnosia_training.losses import BACKGROUND
+from agnosia_training.data.tensors import BACKGROUND, Batch
+from agnosia_training.methods.baselines import mlp_ensemble, openmax
 from agnosia_training.networks.catalogue import NETWORKS
 from agnosia_training.networks.open_set import Activations
 from agnosia_training.options import Options

@@ -1,10 +1,9 @@
 """The training loop for a whole network."""
 
 import io
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -12,19 +11,9 @@ from torch.nn.parallel import DistributedDataParallel
 
 from agnosia.errors import TrainingError
 from agnosia.system.progress import Reporter
-from agnosia_training import distributed
-from agnosia_training.device import mixed_precision, precision
-
-
-class Batch(NamedTuple):
-    """Known and background images together, so that BatchNorm sees both in one pass."""
-
-    images: Tensor
-    labels: Tensor
-    weights: Tensor
-
-
-Epoch = Callable[[int], Iterator[Batch]]  # Gives the batches of the epoch with that number.
+from agnosia_training.compute import distributed
+from agnosia_training.compute.device import mixed_precision, precision
+from agnosia_training.data.tensors import Epoch
 
 
 @dataclass(frozen=True)

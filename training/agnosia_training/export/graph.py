@@ -18,9 +18,11 @@ from agnosia.errors import TrainingError
 from agnosia.imaging.decoding import Pixels
 from agnosia.model.engine import Engine, Outputs
 from agnosia.schemas.arrays import Floats
-from agnosia.schemas.choices import Method, ScoreRule
+from agnosia.schemas.choices import Method
 from agnosia.schemas.input_rule import InputRule
-from agnosia_training.networks.open_set import Activations, OpenSetNetwork, to_images
+from agnosia_training.data.tensors import to_images
+from agnosia_training.methods.scores import scores
+from agnosia_training.networks.open_set import OpenSetNetwork
 
 CHECKED_BATCH_SIZES = (1, 2, 7)
 BACKBONE = "backbone."  # Begins the name of each of its nodes.
@@ -29,10 +31,6 @@ BACKBONE = "backbone."  # Begins the name of each of its nodes.
 class Exported(NamedTuple):
     graph: bytes
     head: onnx.ModelProto
-
-
-def score_rule(method: Method) -> ScoreRule:
-    return "probability*magnitude" if method == "objectosphere" else "probability"
 
 
 class Embedder(nn.Module):
@@ -60,17 +58,6 @@ class Scorer(nn.Module):
         embedding = pooled.clone() if pooled.ndim == 2 else pooled[:, 0]
         region = () if activations.region is None else (activations.region,)
         return (*scores(activations, self.method), embedding, *region)
-
-
-def scores(activations: Activations, method: Method) -> tuple[Tensor, Tensor, Tensor]:
-    """Return the probabilities, ‖F‖ and the score."""
-    probabilities = activations.logits.softmax(1)
-    if method in ("background", "openmax"):  # Their last logit stands for "unknown".
-        probabilities = probabilities[:, :-1]
-    magnitude = torch.linalg.vector_norm(activations.features, dim=1)
-    score = probabilities.amax(1)
-    scaled = score_rule(method) == "probability*magnitude"
-    return probabilities, magnitude, score * magnitude if scaled else score
 
 
 def export_backbone(backbone: nn.Module, rule: InputRule) -> bytes:

@@ -11,8 +11,8 @@ from agnosia.imaging.decoding import Pixels
 from agnosia.model.engine import Engine
 from agnosia.schemas.arrays import Floats
 from agnosia.schemas.input_rule import InputRule
-from agnosia_training.equalise import SCALED, SIGMOID_REACH
-from agnosia_training.rewrites import with_outputs
+from agnosia_training.export.quantisation.equalise import SCALED, SIGMOID_REACH
+from agnosia_training.export.quantisation.rewrites import with_outputs
 
 Bounds = tuple[float, float]
 

@@ -14,7 +14,7 @@ from torch.nn import functional
 
 from agnosia.schemas.choices import Method
 from agnosia.schemas.input_rule import InputRule
-from agnosia_training.fit import Batch, Epoch
+from agnosia_training.data.tensors import Batch, Epoch
 from agnosia_training.networks.open_set import Activations, Head, OpenSetNetwork
 
 MEMBERS = 5

@@ -10,14 +10,15 @@ from agnosia.model.bundle import Bundle, digits_path
 from agnosia.model.engine import Engine
 from agnosia.schemas.input_rule import InputRule
 from agnosia.system.progress import Reporter
-from agnosia_training import agreement, rewrites
-from agnosia_training.equalise import equalise
-from agnosia_training.export import export, export_backbone
+from agnosia_training.export import agreement
+from agnosia_training.export.graph import export, export_backbone
+from agnosia_training.export.quantisation import rewrites
+from agnosia_training.export.quantisation.equalise import equalise
+from agnosia_training.export.quantisation.quantise import quantise
 from agnosia_training.networks.small import small_network
 from agnosia_training.options import Options
 from agnosia_training.pipeline import train
 from agnosia_training.recipes import holdout
-from agnosia_training.reduce import reduce_graph
 from support import characters
 
 DIGITS = Bundle.load(digits_path())
@@ -27,7 +28,7 @@ RULE = DIGITS.manifest.input
 @pytest.mark.parametrize(("precision", "tolerance"), [("int8", 0.4), ("fp16", 0.04)])
 def test_a_reduced_graph_is_smaller_and_scores_like_fp32(precision, tolerance):
     pixels, _ = decode_all(characters("0123456789KM" * 6), RULE)
-    graph = reduce_graph(DIGITS.graphs["fp32"], precision, RULE, pixels[:36])
+    graph = quantise(DIGITS.graphs["fp32"], precision, RULE, pixels[:36])
     onnx.checker.check_model(graph)
     ours, full = (Engine(g, RULE, "cpu").run(pixels[36:]) for g in (graph, DIGITS.graphs["fp32"]))
     assert len(graph) < 0.85 * len(DIGITS.graphs["fp32"])
@@ -95,7 +96,7 @@ def test_a_reduced_graph_is_kept_only_if_faster_and_in_agreement(
 ):
     monkeypatch.setattr(agreement, "_speed_up", lambda *_: gain)
     if spoilt:  # Ranges taken from blank images clip every real one.
-        monkeypatch.setattr(holdout, "reduce_graph", lambda *a: reduce_graph(*a[:3], a[3] * 0))
+        monkeypatch.setattr(holdout, "quantise", lambda *a: quantise(*a[:3], a[3] * 0))
     outcome = train(Options(known=known, out=tmp_path / "m", epochs=12, device=device), Reporter())
     model = Classifier.load(tmp_path / "m", device)
     assert model.precision == served

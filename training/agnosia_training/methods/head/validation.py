@@ -13,9 +13,9 @@ from agnosia.evaluation.metrics import oscr
 from agnosia.schemas.arrays import Floats, Indexes, Mask
 from agnosia.schemas.choices import Method
 from agnosia_training.data.groups import FOLDS
-from agnosia_training.export import scores
-from agnosia_training.head.fit import Examples, HeadSettings, fit_head
-from agnosia_training.losses import BACKGROUND
+from agnosia_training.data.tensors import BACKGROUND
+from agnosia_training.methods.head.fit import Examples, HeadSettings, fit_head
+from agnosia_training.methods.scores import scores
 from agnosia_training.networks.open_set import Activations, Head
 
 Rounds = list[tuple[Mask, Mask]]  # The images to fit on, and those to score.

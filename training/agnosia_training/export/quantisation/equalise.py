@@ -16,7 +16,7 @@ from onnx import helper, numpy_helper
 from agnosia.imaging.decoding import Pixels
 from agnosia.model.engine import Engine
 from agnosia.schemas.input_rule import InputRule
-from agnosia_training.rewrites import with_outputs
+from agnosia_training.export.quantisation.rewrites import with_outputs
 
 _REACH = 4  # Below minus this, σ(x) is so small that x may be clipped.
 _LEAST_PEAK = 4  # Assumed of a channel that no example woke.

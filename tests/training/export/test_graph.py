@@ -6,8 +6,8 @@ import torch
 from agnosia.errors import TrainingError
 from agnosia.model.engine import Engine
 from agnosia.schemas.input_rule import InputRule
-from agnosia_training.export import export
-from agnosia_training.networks.open_set import to_images
+from agnosia_training.data.tensors import to_images
+from agnosia_training.export.graph import export
 from agnosia_training.networks.small import small_network
 
 RULE = InputRule(size=20, channels=3)

@@ -22,10 +22,10 @@ from agnosia.imaging.decoding import Pixels
 from agnosia.model.engine import runtime
 from agnosia.schemas.choices import Precision
 from agnosia.schemas.input_rule import InputRule
-from agnosia_training import rewrites
-from agnosia_training.equalise import equalise
-from agnosia_training.export import BACKBONE
-from agnosia_training.ranges import choose_ranges
+from agnosia_training.export.graph import BACKBONE
+from agnosia_training.export.quantisation import rewrites
+from agnosia_training.export.quantisation.equalise import equalise
+from agnosia_training.export.quantisation.ranges import choose_ranges
 
 EXAMPLES = 48  # The images from which INT8 ranges are taken.
 _BETWEEN = {"Conv", "Relu", "Sigmoid", "Mul", "Add", "MaxPool", "GlobalAveragePool"}
@@ -33,7 +33,7 @@ _LAST_EXAMPLES = 16
 _LARGE_LAYER = 2**15  # Weights.
 
 
-def reduce_graph(graph: bytes, precision: Precision, rule: InputRule, examples: Pixels) -> bytes:
+def quantise(graph: bytes, precision: Precision, rule: InputRule, examples: Pixels) -> bytes:
     runtime()  # Imports ONNX Runtime without its telemetry, before its tools do.
     model = onnx.load_from_string(graph)
     with _quietly():

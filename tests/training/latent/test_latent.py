@@ -7,17 +7,16 @@ from torch import nn
 
 from agnosia.model.engine import Engine
 from agnosia.schemas.input_rule import InputRule
-from agnosia_training.export import export
-from agnosia_training.fit import Batch
+from agnosia_training.data.tensors import BACKGROUND, Batch, to_images
+from agnosia_training.export.graph import export
 from agnosia_training.latent.cnn import best_regions
 from agnosia_training.latent.fusion import LatentFusion
 from agnosia_training.latent.regions import Crops
 from agnosia_training.latent.small import join_networks
 from agnosia_training.latent.svm import class_scores, fit_latent_svm, gradient
 from agnosia_training.latent.transfer import best_region_targets
-from agnosia_training.losses import BACKGROUND
 from agnosia_training.networks.catalogue import NETWORKS
-from agnosia_training.networks.open_set import Activations, Head, OpenSetNetwork, to_images
+from agnosia_training.networks.open_set import Activations, Head, OpenSetNetwork
 
 
 @given(st.integers(0, 999), st.integers(1, 4), st.integers(1, 5), st.floats(0.1, 10))

@@ -23,12 +23,12 @@ from agnosia.schemas.input_rule import InputRule
 from agnosia.system.files import write_atomically
 from agnosia.system.parallel import map_chunks
 from agnosia.system.progress import Reporter
-from agnosia_training import distributed
+from agnosia_training.compute import distributed
 from agnosia_training.data import background
 from agnosia_training.data.corpus import Corpus, Files, screen
-from agnosia_training.export import export_backbone
+from agnosia_training.export.graph import export_backbone
+from agnosia_training.export.quantisation.quantise import EXAMPLES, quantise
 from agnosia_training.options import cache_folder
-from agnosia_training.reduce import EXAMPLES, reduce_graph
 
 _TEXTURES = 48
 _RECIPE = "3"  # Raise it when decoding, the views, the pooling or the INT8 export change.
@@ -66,7 +66,7 @@ class Extractor:
         sources = [sample.source for sample in corpus.pick(np.isin(corpus.digests, chosen))]
 
         def make() -> bytes:
-            return reduce_graph(self.graph, precision, self.rule, decode_all(sources, self.rule)[0])
+            return quantise(self.graph, precision, self.rule, decode_all(sources, self.rule)[0])
 
         other, own = copy.copy(self), folder / hashlib.sha256(chosen.tobytes()).hexdigest()[:16]
         folder.mkdir(0o700, exist_ok=True)

@@ -1,0 +1,1 @@
+"""Which device, and how many processes, do the work."""

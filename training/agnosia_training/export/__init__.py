@@ -1,0 +1,1 @@
+"""From torch networks to ONNX graphs, in full and in reduced precision."""

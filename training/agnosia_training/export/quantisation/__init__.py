@@ -1,0 +1,1 @@
+"""Static INT8 and fp16 versions of an ONNX graph."""

@@ -1,0 +1,1 @@
+"""A frozen backbone's embeddings of images, and their cache."""

@@ -1,0 +1,1 @@
+"""The losses, the training loop, the photo head and the baselines."""
