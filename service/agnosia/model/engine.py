@@ -6,6 +6,7 @@ import sys
 import threading
 from collections.abc import Callable, Sequence
 from functools import cache
+from pathlib import Path
 from types import ModuleType
 from typing import Any, Literal, NamedTuple
 
@@ -144,13 +145,27 @@ def runtime() -> ModuleType:
     return module
 
 
+@cache
+def fast_int8_saturates() -> bool:
+    """Tell whether ONNX Runtime's default INT8 kernels give wrong sums on this processor.
+
+    On x86 without VNNI they add pairs of products in 16 bits. The graph is one MatMulInteger.
+    """
+    options = runtime().SessionOptions()
+    options.intra_op_num_threads = 1
+    graph = Path(__file__).with_name("int8_product.onnx")
+    session = runtime().InferenceSession(graph, options, providers=_CPU)
+    largest = {"a": np.full((4, 16), 255, np.uint8), "b": np.full((16, 16), 127, np.int8)}
+    return bool((session.run(None, largest)[0] != 16 * 255 * 127).any())
+
+
 def _session(graph: bytes, providers: list[Any], threads: int) -> Any:
     options = runtime().SessionOptions()
     options.intra_op_num_threads = threads
     options.log_severity_level = 3
     options.add_session_config_entry("session.force_spinning_stop", "1")
-    # Without VNNI, the default INT8 kernels saturate. This changes nothing on other processors.
-    options.add_session_config_entry("session.x64quantprecision", "1")
+    if fast_int8_saturates():  # The exact kernels run at half the speed of VNNI's.
+        options.add_session_config_entry("session.x64quantprecision", "1")
     return runtime().InferenceSession(graph, options, providers=providers, enable_fallback=False)
 
 

@@ -1,5 +1,7 @@
 import subprocess
 import sys
+from contextlib import nullcontext
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -48,6 +50,16 @@ def test_a_driver_is_not_taken_for_working_cuda(monkeypatch):
     with pytest.raises(DeviceError, match=r"nvidia-smi|\[gpu\]"):
         Engine(GRAPH, RULE, "cuda")
     assert Engine(GRAPH, RULE, "auto").device == "cpu"
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc/cpuinfo")
+def test_the_slow_int8_kernels_are_used_only_where_the_fast_ones_saturate():
+    flags = set(Path("/proc/cpuinfo").read_text().split())
+    saturates = "avx2" in flags and not flags & {"avx512_vnni", "avx_vnni"}
+    assert engine.fast_int8_saturates() == saturates
+    options = Engine(GRAPH, RULE, "cpu")._session.get_session_options()
+    with nullcontext() if saturates else pytest.raises(RuntimeError):
+        assert options.get_session_config_entry("session.x64quantprecision") == "1"
 
 
 def test_a_graph_that_cannot_run_is_a_bundle_error():
