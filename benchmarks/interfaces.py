@@ -16,7 +16,7 @@ import psutil
 from agnosia import Classifier
 from agnosia.calibration.scoring import score_for_calibration
 from agnosia.cli import app
-from agnosia.datasets.reading import read_images
+from agnosia.datasets.for_model import read_calibration_samples
 from agnosia.evaluation.trial import run_trial
 from agnosia.system.progress import Reporter
 from common import print_table, serving
@@ -52,7 +52,9 @@ def rates(work: Workload, count: int, device: str, folder: Path) -> dict[str, fl
         "Classifier.classify_many": lambda: [*classifier.classify_many(files)],
         "agnosia classify": lambda: command_line(*command, folder),
         "Evaluation": lambda: run_trial(classifier, folder, [], Reporter(quiet=True)).evaluate(),
-        "Calibration": lambda: score_for_calibration(classifier, read_images(folder), [], int),
+        "Calibration": lambda: score_for_calibration(
+            classifier, read_calibration_samples([folder], [], classifier.classes), int
+        ),
     }
     times = {name: seconds(way, repeats) for name, way in ways.items()}
     times["agnosia classify"] -= seconds(lambda: command_line(*command, files[0]), 5)

@@ -7,7 +7,7 @@ from typing import Any, Literal, Self
 
 import numpy as np
 
-from agnosia.datasets.reading import Sample
+from agnosia.datasets.samples import Sample
 from agnosia.model.engine import Outputs
 from agnosia.model.sketches import sketch
 from agnosia.schemas.arrays import Floats, Indexes, Mask

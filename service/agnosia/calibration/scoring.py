@@ -4,10 +4,12 @@ from collections.abc import Callable, Sequence
 from itertools import chain
 
 import numpy as np
+from numpy.typing import NDArray
 
 from agnosia.calibration.duplicates import originals
 from agnosia.calibration.predictions import Scored
-from agnosia.datasets.reading import Sample
+from agnosia.datasets.for_model import CalibrationSamples
+from agnosia.datasets.samples import Sample
 from agnosia.errors import DataError, ImageError
 from agnosia.imaging.decoding import decode_all, digest
 from agnosia.model.bundle import Manifest
@@ -32,21 +34,32 @@ def score_unseen(
 
     The rest are recorded in `left_out`.
     """
+    return _score(manifest, engines, samples, left_out, advance)[0]
 
-    def work(chunk: list[Sample]) -> list[tuple[list[Scored], list[str], list[int]]]:
-        pixels, errors = decode_all((sample.source for sample in chunk), manifest.input)
-        readable, unreadable = split_unreadable(chunk, errors)
-        parts = [Scored.of(readable, engine.run(pixels)) for engine in engines]
-        advance(len(chunk))
-        return [(parts, unreadable, [*map(digest, pixels)])]
 
-    results = list(map_chunks(work, samples, engines[0].max_batch)) or work([])
-    parts, unreadable, digests = zip(*results, strict=True)
-    short = short_digests([*chain(*digests)])
-    seen = manifest.seen.searchsorted(short, "right") > manifest.seen.searchsorted(short)
-    left_out.unreadable += chain(*unreadable)
-    left_out.seen_in_training += int(seen.sum())
-    return [Scored.join(own).only(~seen) for own in zip(*parts, strict=True)]
+def score_sets(
+    manifest: Manifest,
+    engines: Sequence[Engine],
+    known: Sequence[Sample],
+    unknown_sets: Sequence[Sequence[Sample]],
+    left_out: LeftOut,
+    advance: Callable[[int], None],
+) -> list[list[Scored]]:
+    """Like `score_unseen` for the known set, then each unknown one.
+
+    An image that is given as both known and unknown is left out of both.
+    """
+    sets = [_score(manifest, engines, one, left_out, advance) for one in (known, *unknown_sets)]
+    (known_scored, known_digests), *others = sets
+    known_by_digest = dict(zip(known_digests.tolist(), known_scored[0].samples, strict=True))
+    disputed = []
+    for scored, digests in others:
+        for value, sample in zip(digests.tolist(), scored[0].samples, strict=True):
+            if twin := known_by_digest.get(value):
+                disputed.append(value)
+                left_out.known_and_unknown.append(f"{twin.name} = {sample.name}")
+    both = np.array(disputed, np.uint64)
+    return [[one.only(~np.isin(digests, both)) for one in scored] for scored, digests in sets]
 
 
 def split_unreadable(
@@ -58,25 +71,24 @@ def split_unreadable(
 
 
 def score_for_calibration(
-    classifier: Classifier,
-    known: Sequence[Sample],
-    unknown: Sequence[Sample],
-    advance: Callable[[int], None],
+    classifier: Classifier, samples: CalibrationSamples, advance: Callable[[int], None]
 ) -> tuple[ScoresByGraph, LeftOut]:
     """Score samples so that a promise can rest on them: unseen, each once, and by every graph."""
-    if len(known) + len(unknown) > MAX_CALIBRATION_SAMPLES:
+    if len(samples) > MAX_CALIBRATION_SAMPLES:
         raise DataError(f"Calibration takes at most {MAX_CALIBRATION_SAMPLES:,} images.")
-    manifest, engines, left_out = classifier.manifest, classifier.engines(), LeftOut()
+    manifest, engines = classifier.manifest, classifier.engines()
+    left_out = samples.left_out.model_copy(deep=True)
+    known, unknown = (
+        [s for s in one if not s.reviewed] for one in (samples.known, samples.unknown)
+    )
+    left_out.from_review += len(samples) - len(known) - len(unknown)
+    advance(left_out.from_review)
 
-    def distinct(samples: Sequence[Sample]) -> list[Scored]:
-        fair = [sample for sample in samples if not sample.reviewed]
-        left_out.from_review += len(samples) - len(fair)
-        scored = score_unseen(manifest, [*engines.values()], fair, left_out, advance)
-        first = originals(scored[0].sketches, manifest.duplicate_distance) == range(
-            len(scored[0].score)
-        )
+    def distinct(scored: list[Scored]) -> list[Scored]:
+        original = originals(scored[0].sketches, manifest.duplicate_distance)
+        first = original == np.arange(len(original))
         left_out.duplicates += int((~first).sum())
-        return [own.only(first) for own in scored]
+        return [one.only(first) for one in scored]
 
     def scores(ours: Scored, others: Scored) -> SampleScores:
         labels, classes = [sample.label for sample in ours.samples], manifest.classes
@@ -90,5 +102,31 @@ def score_for_calibration(
             ),
         )
 
-    each = map(scores, distinct(known), distinct(unknown))
-    return dict(zip(engines, each, strict=True)), left_out
+    sets = score_sets(manifest, [*engines.values()], known, [unknown], left_out, advance)
+    return dict(zip(engines, map(scores, *map(distinct, sets)), strict=True)), left_out
+
+
+def _score(
+    manifest: Manifest,
+    engines: Sequence[Engine],
+    samples: Sequence[Sample],
+    left_out: LeftOut,
+    advance: Callable[[int], None],
+) -> tuple[list[Scored], NDArray[np.uint64]]:
+    """Return what `score_unseen` does, and the digests of those samples' pixels."""
+
+    def work(chunk: list[Sample]) -> list[tuple[list[Scored], list[str], list[int]]]:
+        pixels, errors = decode_all((sample.source for sample in chunk), manifest.input)
+        readable, unreadable = split_unreadable(chunk, errors)
+        parts = [Scored.of(readable, engine.run(pixels)) for engine in engines]
+        advance(len(chunk))
+        return [(parts, unreadable, [*map(digest, pixels)])]
+
+    results = list(map_chunks(work, samples, engines[0].max_batch)) or work([])
+    parts, unreadable, digests_by_chunk = zip(*results, strict=True)
+    digests = np.array([*chain(*digests_by_chunk)], np.uint64)
+    short = short_digests(digests)
+    seen = manifest.seen.searchsorted(short, "right") > manifest.seen.searchsorted(short)
+    left_out.unreadable += chain(*unreadable)
+    left_out.seen_in_training += int(seen.sum())
+    return [Scored.join(one).only(~seen) for one in zip(*parts, strict=True)], digests[~seen]

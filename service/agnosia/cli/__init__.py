@@ -8,6 +8,7 @@ from pydantic import ValidationError
 from agnosia.cli.calibrate import calibrate
 from agnosia.cli.classify import classify
 from agnosia.cli.evaluate import evaluate
+from agnosia.cli.inspect import inspect
 from agnosia.cli.serve import serve
 from agnosia.cli.train import train
 from agnosia.errors import AgnosiaError, describe_faults
@@ -19,7 +20,7 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for command in (serve, train, classify, calibrate, evaluate):
+for command in (serve, inspect, train, classify, calibrate, evaluate):
     app.command()(command)
 
 

@@ -6,7 +6,7 @@ from typer import Option
 from agnosia.calibration.scoring import score_for_calibration
 from agnosia.calibration.thresholds import calibrate_each, percent
 from agnosia.cli.shared import BundleArgument, DeviceOption, FalseRejectOption, show
-from agnosia.datasets.reading import Sample, read_classes, read_images
+from agnosia.datasets.for_model import read_calibration_samples
 from agnosia.model.bundle import Bundle, check_destination
 from agnosia.model.classifier import Classifier
 from agnosia.schemas.calibration import DEFAULT_FALSE_REJECT, Target
@@ -43,12 +43,9 @@ def calibrate(
     classifier, reporter = Classifier(loaded, device), Reporter()
     samples = {key: graph.samples for key, graph in loaded.manifest.current_graphs.items()}
     if known or unknown:
-        knowns = [
-            s for path in known or () for s in _known(path, loaded.manifest.classes, reporter)
-        ]
-        unknowns = [sample for path in unknown or () for sample in read_images(path)]
-        with reporter.task("Scoring", len(knowns) + len(unknowns)) as advance:
-            samples, left_out = score_for_calibration(classifier, knowns, unknowns, advance)
+        given = read_calibration_samples(known or (), unknown or (), loaded.manifest.classes)
+        with reporter.task("Scoring", len(given)) as advance:
+            samples, left_out = score_for_calibration(classifier, given, advance)
         for note in left_out.notes():
             reporter.say(note)
 
@@ -70,19 +67,3 @@ def calibrate(
     if result.false_accept_rate is not None:
         rate = percent(result.false_accept_rate)
         show(f"It accepts {rate} of {len(scores.unknown):,} unknown samples.")
-
-
-def _known(path: Path, classes: list[str], reporter: Reporter) -> list[Sample]:
-    """Labels do not matter here, but a folder that is plainly no known class must stay out."""
-    samples = read_images(path)
-    if not any(
-        sample.label in classes or sample.folder.split("/")[0] in classes for sample in samples
-    ):
-        return samples
-    dataset = read_classes(path, "test", classes)
-    strangers = {str(s.label) for s in dataset.samples + dataset.others} - set(classes)
-    if strangers:
-        dataset.notes.append(f"Left out, as they are no classes: {', '.join(sorted(strangers))}.")
-    for note in dataset.notes:
-        reporter.say(note)
-    return [sample for sample in dataset.samples if sample.label in classes]

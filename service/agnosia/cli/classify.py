@@ -6,8 +6,9 @@ from typing import Annotated
 from pydantic_core import to_json
 from typer import Argument, BadParameter, Exit, Option
 
-from agnosia.cli.copies import folder_names, save_copy, save_drawing, without_copies
+from agnosia.cli.copies import save_copy, save_drawing, without_copies
 from agnosia.cli.shared import BundleArgument, DeviceOption, JsonOption, PrecisionOption, show
+from agnosia.datasets.names import folder_names
 from agnosia.datasets.reading import read_images
 from agnosia.errors import DataError, ImageError
 from agnosia.model.classifier import Classifier
@@ -38,7 +39,7 @@ def classify(
     classifier = Classifier.load(bundle, device, precision)
     if draw_to and classifier.manifest.ensemble != "latent":
         raise DataError("--draw-to needs a bundle trained with --ensemble latent.")
-    folders = folder_names(classifier.classes)
+    folders = folder_names(classifier.classes, taken=["unknown"])
     table = csv.DictWriter(
         sys.stdout, (*_COLUMNS, "error"), extrasaction="ignore", lineterminator="\n"
     )
@@ -59,10 +60,12 @@ def classify(
                 table.writerow({key: _cell(value) for key, value in row.items()})
             else:
                 show(f"{sample.name}: {_in_words(result)}")
+            label = result.label if isinstance(result, Verdict) else None
+            folder = "unknown" if label is None else folders[label]
             if copy_to and isinstance(result, Verdict):
-                save_copy(Path(str(sample.source)), copy_to / folders[result.label])
+                save_copy(sample, copy_to / folder)
             if draw_to and isinstance(result, Verdict):
-                save_drawing(Path(str(sample.source)), result, draw_to / folders[result.label])
+                save_drawing(sample, result, draw_to / folder)
             advance(1)
     raise Exit(int(failed))
 

@@ -5,11 +5,14 @@ import shutil
 from itertools import count
 from pathlib import Path
 
+import numpy as np
 from PIL import ImageDraw
 
-from agnosia.datasets.reading import Sample
+from agnosia.datasets.names import safe_name
+from agnosia.datasets.samples import Sample
 from agnosia.errors import DataError
 from agnosia.imaging.decoding import decode_thumbnail
+from agnosia.imaging.sources import open_encoded
 from agnosia.schemas.verdict import Verdict
 
 _DRAWING_SIDE = 1600
@@ -17,43 +20,42 @@ _DRAWING_SIDE = 1600
 
 def without_copies(samples: list[Sample], paths: list[Path], destination: Path) -> list[Sample]:
     """Leave out the copies of an earlier run, if the destination lies within an input folder."""
-    if not all(isinstance(sample.source, Path) for sample in samples):
+    if any(isinstance(sample.source, np.ndarray) for sample in samples):
         raise DataError("--copy-to and --draw-to take image files, not an .npz file.")
     target = destination.resolve()
     if not any(path.resolve() in target.parents for path in paths):
         return samples
-    return [s for s in samples if target not in Path(str(s.source)).parent.resolve().parents]
+    return [
+        sample
+        for sample in samples
+        if not (
+            isinstance(sample.source, Path) and target in sample.source.parent.resolve().parents
+        )
+    ]
 
 
-def folder_names(classes: list[str]) -> dict[str | None, str]:
-    """Give each verdict a folder of its own, directly inside the destination."""
-    names: dict[str | None, str] = {None: "unknown"}
-    taken = {"unknown"}
-    for label in classes:
-        name = "".join("_" if c in '/\\:*?"<>|' or c < " " else c for c in label).strip(". ")
-        name = name.encode()[:200].decode(errors="ignore")
-        while not name or name.casefold() in taken:
-            name += "_"
-        taken.add(name.casefold())
-        names[label] = name
-    return names
+def save_copy(sample: Sample, folder: Path) -> None:
+    with open_encoded(sample.source) as stream:
+        target = _write_new(folder / _file_name(sample), stream.read())
+    if target and isinstance(sample.source, Path):
+        shutil.copystat(sample.source, target)
 
 
-def save_copy(file: Path, folder: Path) -> None:
-    if target := _write_new(folder / file.name, file.read_bytes()):
-        shutil.copystat(file, target)
-
-
-def save_drawing(file: Path, verdict: Verdict, folder: Path) -> None:
+def save_drawing(sample: Sample, verdict: Verdict, folder: Path) -> None:
     """Save the upright image with a box around the region that decided."""
     assert verdict.region is not None
-    image, (width, _) = decode_thumbnail(file, _DRAWING_SIDE, stretch=False)
+    image, (width, _) = decode_thumbnail(sample.source, _DRAWING_SIDE, stretch=False)
     image, region, scale = image.convert("RGB"), verdict.region, image.width / width
     box = (region.x, region.y, region.x + region.width - 1, region.y + region.height - 1)
     colour, line = "red" if verdict.unknown else "lime", max(max(image.size) // 150, 1)
     ImageDraw.Draw(image).rectangle([edge * scale for edge in box], outline=colour, width=line)
     image.save(buffer := io.BytesIO(), "PNG", compress_level=1)
-    _write_new(folder / f"{file.stem}.png", buffer.getvalue())
+    _write_new(folder / f"{Path(_file_name(sample)).stem}.png", buffer.getvalue())
+
+
+def _file_name(sample: Sample) -> str:
+    """Keep a file's name. One from a zip may be any text."""
+    return sample.source.name if isinstance(sample.source, Path) else safe_name(sample.file_name)
 
 
 def _write_new(wanted: Path, content: bytes) -> Path | None:

@@ -16,7 +16,8 @@ from pydantic import TypeAdapter
 
 from agnosia.datasets.reading import Sample, read_images
 from agnosia.errors import ImageError
-from agnosia.imaging.decoding import Source
+from agnosia.imaging.arrays import as_images
+from agnosia.imaging.sources import Source, open_encoded
 from agnosia.schemas.history import Recalibration, Revision, SampleSet
 from agnosia.schemas.review import Changed, Review
 from agnosia.schemas.stats import Stats, TradeOff
@@ -134,7 +135,7 @@ def _as(kind: type[T]) -> Callable[[httpx.Response], T]:
 def _encoded(image: Source) -> bytes:
     """Return a file's bytes, or lossless ones that the server decodes to the same pixels."""
     if isinstance(image, np.ndarray):
-        image = Image.fromarray(image[..., 0] if image.shape[2:] == (1,) else image)
+        image = Image.fromarray(as_images(image[None])[0])
     if isinstance(image, Image.Image):
         file, exif, tag = io.BytesIO(), Image.Exif(), ExifTags.Base.Orientation
         image.load()
@@ -142,9 +143,10 @@ def _encoded(image: Source) -> bytes:
         image.save(file, "PNG" if image.mode in _PNG_MODES else "TIFF", exif=exif, compress_level=1)
         return file.getvalue()
     try:
-        return bytes(image) if isinstance(image, bytes | bytearray) else Path(image).read_bytes()
-    except OSError as error:
-        raise ImageError(f"{image!s} cannot be opened: {error.strerror}.") from error
+        with open_encoded(image) as stream:
+            return stream.read()
+    except ImageError as error:
+        raise ImageError(f"{image!s}: {error}") from error
 
 
 def _zipped(samples: Samples) -> IO[bytes]:

@@ -1,217 +1,217 @@
-"""Find the images and their labels in a folder or an .npz file."""
+"""The one reader: every command and upload finds its images and their labels through it.
+
+A source of data is a folder, a zip, a label list, an .npz file or a single image.
+"""
 
 import os
-import re
-import unicodedata
-import zipfile
-import zlib
-from collections.abc import Collection, Iterator
-from dataclasses import dataclass, field, replace
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path
-from typing import Literal
 
-import numpy as np
-
-from agnosia.errors import DataError
-from agnosia.imaging.decoding import Source
-from agnosia.schemas.left_out import listing
-
-MAX_IMAGES = 1_000_000
-MAX_NPZ_BYTES = 8 * 2**30
-REVIEW_MARK = "agnosia-review-"
-
-_CLUTTER = {"__macosx", "thumbs.db", "ehthumbs.db", "desktop.ini", "@eadir", "icon\r"}
-_SPLITS = {
-    "train": re.compile(r"(seg_)?train(ing)?([ _-]?(set|data|images))?", re.IGNORECASE),
-    "val": re.compile(r"(val|valid|validation|dev)([ _-]?(set|data|images))?", re.IGNORECASE),
-    "test": re.compile(r"(seg_)?test(ing)?([ _-]?(set|data|images))?", re.IGNORECASE),
-}
-_NOT_A_CLASS = re.compile(
-    r"[_\W\d]*(unknown|other|background|negative|misc|miscellaneous|none)s?[_\W]*", re.IGNORECASE
+from agnosia.datasets.annotations import remove_masks
+from agnosia.datasets.archives import is_zip
+from agnosia.datasets.arrays import read_npz
+from agnosia.datasets.folder_layouts import labelled, loose_images
+from agnosia.datasets.label_lists import LIST_SUFFIXES, FilesOnDisk, LabelList, read_label_list
+from agnosia.datasets.layouts import (
+    Reading,
+    detection_error,
+    leave_out_other_files,
+    read_listed,
+    read_tree,
+    require_images,
 )
+from agnosia.datasets.names import is_clutter, means_background, readable_name, spelling_key
+from agnosia.datasets.samples import Dataset, Sample
+from agnosia.datasets.tables import BoxesError
+from agnosia.datasets.tree import File, Folder, folder_tree, real_name, zip_tree
+from agnosia.errors import DataError
+from agnosia.schemas.left_out import first_few
+
+__all__ = ["Sample", "is_clutter"]  # Until their importers have moved.
+
+MAX_CLASSES = 1_000
+
+# Data that has been found, and not yet read for any purpose.
+Found = Folder | LabelList | list[Sample]
 
 
-@dataclass(frozen=True, slots=True)
-class Sample:
-    """One image, not yet decoded. `folder` is its subfolder within its class."""
-
-    name: str
-    source: Source
-    label: str | None = None
-    folder: str = ""
-
-    @property
-    def reviewed(self) -> bool:
-        """Tell whether the review queue exported it. It then scored low, and is no fair sample."""
-        return REVIEW_MARK in self.name.replace("\\", "/").rpartition("/")[2]
-
-
-@dataclass
-class Dataset:
-    """Labelled images, those filed under a name like `other`, and what the user should know."""
-
-    samples: list[Sample]
-    others: list[Sample] = field(default_factory=list)
-    notes: list[str] = field(default_factory=list)
-
-
-def read_images(path: Path) -> list[Sample]:
-    """List a file, an .npz file or all files under a folder. First-level folders are labels."""
-    if path.is_dir():
-        samples: list[Sample] = []
-        for file in _walk(path, ()):
-            folders = [_text(part) for part in file.relative_to(path).parts[:-1]]
-            label = folders[0] if folders else None
-            samples.append(Sample(_text(str(file)), file, label, "/".join(folders[1:])))
-            if len(samples) > MAX_IMAGES:
-                raise DataError(f"{path} holds more than {MAX_IMAGES:,} files. Use a part of it.")
-        if not samples:
-            raise DataError(f"{path} holds no images.")
-        return samples
-    if not path.exists():
-        raise DataError(f"{path} does not exist.")
-    return _read_npz(path) if path.suffix.lower() == ".npz" else [Sample(_text(str(path)), path)]
-
-
-def read_classes(
-    path: Path, use: Literal["train", "test"], classes: Collection[str] = ()
+def read_training_data(
+    path: Path,
+    background: Sequence[Path] = (),
+    *,
+    one_class: bool = False,
+    innermost: bool = False,
+    label_column: str | None = None,
 ) -> Dataset:
-    """List images by class. A train/val/test layout gives the part that suits `use`.
-
-    `classes` are the names already known to be classes, which settle an ambiguous layout.
-    """
-    samples = read_images(path)
-    if not path.is_dir():
-        return Dataset(samples)
-    name = _text(path.resolve().name)
-    labels = {sample.label for sample in samples} - {None}
-    if not labels or (name in classes and not labels & set(classes)):
-        return Dataset(as_one_class(samples, name))
-    inside = [sample for sample in samples if sample.label is not None]
-    if len(labels) == 1 and all(s.folder for s in inside) and not labels <= set(classes):
-        samples = _unwrap(path, name, inside, classes)
-    return _split_or_classes(path, samples, use, classes)
-
-
-def as_one_class(samples: list[Sample], label: str) -> list[Sample]:
-    """Give all the samples one label, and keep their folders as subfolders."""
-    return [
-        replace(s, label=label, folder=f"{s.label or ''}/{s.folder}".strip("/")) for s in samples
-    ]
-
-
-def is_clutter(name: str) -> bool:
-    """Tell whether a file or folder is one that systems leave among people's images."""
-    return name.startswith(".") or name.lower() in _CLUTTER
-
-
-def means_background(folder: str) -> bool:
-    return _NOT_A_CLASS.fullmatch(folder) is not None
-
-
-def _descend(sample: Sample) -> Sample:
-    label, _, folder = sample.folder.partition("/")
-    return replace(sample, label=label or None, folder=folder)
-
-
-def _unwrap(path: Path, name: str, samples: list[Sample], classes: Collection[str]) -> list[Sample]:
-    """Look inside a lone folder of folders, such as unzipping leaves, if it is clearly no class."""
-    wrapper = str(samples[0].label)
-    inner = [_descend(sample) for sample in samples]
-    labels = sorted({str(sample.label) for sample in inner})
-    if _split_of(wrapper):
-        return samples
-    if wrapper == name or classes or all(map(_split_of, labels)):
-        return inner
-    raise DataError(
-        f"{path} holds one folder, {wrapper!r}, with folders inside ({', '.join(labels[:3])}). "
-        f"If those are the classes, give {path / wrapper} instead. "
-        f"If {wrapper!r} is the only class, give {path / wrapper} and add --one-class."
-    )
-
-
-def _split_of(folder: str | None) -> str | None:
-    return next((split for split, name in _SPLITS.items() if name.fullmatch(folder or "")), None)
-
-
-def _split_or_classes(
-    path: Path, samples: list[Sample], use: str, classes: Collection[str]
-) -> Dataset:
-    dataset = Dataset([])
-    splits = {label: _split_of(label) for label in {s.label for s in samples} if label}
-    found = [split for split in _SPLITS if split in splits.values()]
-    # A lone folder named "train" beside "bus" and "car" is a class.
-    nested = any(s.folder for s in samples if splits.get(s.label or ""))
-    if not set(splits) <= set(classes) and (len(found) > 1 or (nested and all(splits.values()))):
-        wanted = found[-1:] if use == "test" else found[:-1] or found
-        chosen = sorted(label for label, split in splits.items() if split in wanted)
-        rest = sorted(set(splits) - set(chosen))
-        dataset.notes.append(
-            f"{path} has a train/val/test layout: using {', '.join(chosen)}"
-            + (f", and leaving out {', '.join(rest)}." if rest else ".")
-        )
-        samples = [_descend(sample) for sample in samples if sample.label in chosen]
-        if not nested:
-            samples = as_one_class(samples, _text(path.resolve().name))
-
-    loose = [sample.name for sample in samples if sample.label is None]
-    if loose:
-        dataset.notes.append(f"Left out, because they are in no class folder:{listing(loose)}")
-    for sample in samples:
-        if sample.label is not None:
-            other = sample.label not in classes and means_background(sample.label)
-            (dataset.others if other else dataset.samples).append(sample)
+    """Return the labelled images to train on, and the background from `path` and `background`."""
+    if one_class and (innermost or label_column):
+        raise DataError("--one-class leaves nothing for --innermost or --label-column to choose.")
+    found = find_data(path, label_column)
+    if isinstance(found, Folder):
+        _without(found, path, background)
+    if one_class:
+        dataset = _as_one_class(found, real_name(path) if path.is_dir() else path.stem)
+    else:
+        dataset = read_labelled(found, Reading("train", (), innermost, label_column))
+        if not isinstance(found, list):
+            _set_background_apart(dataset)
+    if dataset.samples and not dataset.counts:
+        raise DataError(f"{path} has no labels. Give a folder for each class, or add --one-class.")
+    dataset.leave_out((s for s in dataset.samples if s.label is None), "It has no label.")
+    dataset.samples = [sample for sample in dataset.samples if sample.label is not None]
+    _merge_spellings(dataset)
     if not dataset.samples:
-        raise DataError(f"{path} holds no class folder with images.")
+        raise DataError("\n".join([f"{path} holds no images of a class.", *dataset.remarks()]))
+    if (count := len(dataset.counts)) > MAX_CLASSES:
+        raise DataError(f"{path} has {count:,} classes; the limit is {MAX_CLASSES:,}.")
+    for source in background:
+        dataset.background += read_unknown(find_data(source), dataset)
     return dataset
 
 
-def _walk(folder: Path, above: tuple[Path, ...]) -> Iterator[Path]:
-    real = folder.resolve()
-    if real in above:  # A link back up the tree.
-        return
+def read_images(path: Path) -> list[Sample]:
+    """List every file at `path`, whatever the layout. First-level folders are labels.
+
+    Files that are no images are among them, for the decoder to report.
+    """
+    found = find_data(path)
+    if isinstance(found, Folder):
+        for _, folder in found.walk():
+            folder.images = sorted([*folder.images, *folder.others], key=lambda file: file.base)
+        require_images(found)
+    return _flat(found)
+
+
+def read_unknown(found: Found, account: Dataset) -> list[Sample]:
+    """Return images of none of the classes, labelled by kind, and note the rest in `account`."""
+    if isinstance(found, Folder):
+        remove_masks(found, (), account)
+        leave_out_other_files(found, account)
+    elif isinstance(found, LabelList):
+        account.left_out += (one for one in found.left_out if one.name not in found.entries)
+    return _flat(found)
+
+
+def read_labelled(found: Found, reading: Reading) -> Dataset:
+    if isinstance(found, Folder):
+        return read_tree(found, reading)
+    if isinstance(found, LabelList):
+        return read_listed(found, reading.use)
+    return Dataset(found, layout="arrays in an .npz file")
+
+
+def find_data(path: Path, label_column: str | None = None) -> Found:
+    """List what is at `path`."""
+    name, suffix = readable_name(str(path)), path.suffix.lower()
+    if path.is_dir():
+        return _not_empty(folder_tree(path))
+    if not os.path.lexists(path):
+        raise DataError(f"{path} does not exist.")
+    if suffix == ".npz":
+        return read_npz(path, name)
+    if suffix in (".xlsx", ".xls", ".ods", ".numbers"):
+        raise DataError(f"{path} is a spreadsheet. Save it as 'CSV UTF-8', and give that.")
+    if path.is_file() and (suffix == ".zip" or is_zip(path)):
+        return _not_empty(zip_tree(path, name))
+    if suffix not in LIST_SUFFIXES:
+        return [Sample(name, path)]
     try:
-        entries = sorted(os.scandir(folder), key=lambda entry: _text(entry.name))
-    except OSError as error:
-        raise DataError(f"{folder} cannot be read: {error.strerror}.") from error
-    for entry in entries:
-        if is_clutter(entry.name):
-            continue
-        if entry.is_dir():
-            yield from _walk(folder / entry.name, (*above, real))
-        elif entry.is_file() or not Path(entry).exists():  # A broken link is reported later.
-            yield folder / entry.name
-
-
-def _text(name: str) -> str:
-    """Return a name as valid Unicode, spelled the same on macOS as elsewhere."""
-    return unicodedata.normalize("NFC", os.fsencode(name).decode(errors="backslashreplace"))
-
-
-def _read_npz(path: Path) -> list[Sample]:
-    try:
-        with zipfile.ZipFile(path) as archive:
-            if sum(member.file_size for member in archive.infolist()) > MAX_NPZ_BYTES:
-                raise DataError(f"{path} unpacks to more than {MAX_NPZ_BYTES >> 30} GiB.")
-        with np.load(path) as arrays:
-            images, labels, classes = (arrays.get(k) for k in ("images", "labels", "classes"))
-    except (OSError, ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
-        raise DataError(f"{path} is not a readable .npz file: {error}") from error
-    shaped = images is not None and images.ndim > 2 and images.shape[3:] in ((), (1,), (3,), (4,))
-    if not shaped or images.dtype != np.uint8 or not 0 < len(images) <= MAX_IMAGES:
+        found = read_label_list(File(name, path.name, path), FilesOnDisk(path).find, label_column)
+    except BoxesError:
+        raise detection_error(name) from None
+    if found is None:
         raise DataError(
-            f"{path} needs an array 'images' of uint8, shaped N×H×W or N×H×W×3, "
-            f"with N from 1 to {MAX_IMAGES:,}."
+            f"No labelled image was found through {path}. A label list needs a column of file "
+            "names and a column 'label', with the images in or below its own folder."
         )
-    if labels is None:
-        return [Sample(f"{path}[{i}]", image) for i, image in enumerate(images)]
-    if labels.shape not in ((len(images),), (len(images), 1)):
-        raise DataError(f"{path} needs one entry of 'labels' for each image.")
-    labels = labels.ravel()
-    if classes is not None:
-        indexes = labels.dtype.kind in "iu" and labels.min() >= 0
-        if not indexes or classes.ndim != 1 or labels.max() >= len(classes):
-            raise DataError(f"In {path}, 'labels' must be indexes into 'classes', from 0.")
-        labels = classes[labels]
-    names = labels.astype(str).tolist()
-    return [Sample(f"{path}[{i}]", image, names[i]) for i, image in enumerate(images)]
+    return found
+
+
+def read_classes(path: Path, use: str) -> Dataset:
+    """Until training calls `read_training_data`."""
+    dataset = read_training_data(path)
+    return Dataset(dataset.samples, dataset.background, notes=dataset.remarks())
+
+
+def as_one_class(samples: list[Sample], label: str) -> list[Sample]:
+    """Until training calls `read_training_data`."""
+    return [s.labelled(label, f"{s.label or ''}/{s.folder}".strip("/")) for s in samples]
+
+
+def _not_empty(root: Folder) -> Folder:
+    if not any(folder.images or folder.others for _, folder in root.walk()):
+        raise DataError(f"{root.name} holds no images.")
+    return root
+
+
+def _flat(found: Found) -> list[Sample]:
+    if isinstance(found, LabelList):
+        return [
+            Sample(name, entry.file.source, entry.label) for name, entry in found.entries.items()
+        ]
+    if not isinstance(found, Folder):
+        return found
+    root = _unzipped(found)
+    return loose_images(root) + [sample for folder in root.folders for sample in labelled(folder)]
+
+
+def _unzipped(root: Folder) -> Folder:
+    """Return the folder that a zip was made of, if it holds just that."""
+    lone = root.zipped and len(root.folders) == 1 and not root.images
+    return root.folders[0] if lone and root.folders[0].folders else root
+
+
+def _without(root: Folder, path: Path, background: Iterable[Path]) -> None:
+    """Take out background folders that lie among the data, so that they are background only."""
+    inside = [Path(os.path.realpath(one)) for one in background]
+    top = Path(os.path.realpath(path))
+    paths = {
+        tuple(map(readable_name, p.relative_to(top).parts)) for p in inside if top in p.parents
+    }
+    for above, folder in root.walk() if paths else ():
+        folder.folders = [inner for inner in folder.folders if (*above, inner.base) not in paths]
+
+
+def _as_one_class(found: Found, label: str) -> Dataset:
+    """Make every image one class, except those that review filed as background."""
+    dataset = Dataset(layout="one class, as --one-class says")
+    if isinstance(found, Folder) and found.zipped and len(found.folders) == 1 and not found.images:
+        label = found.folders[0].base
+    for sample in read_unknown(found, dataset):
+        folder = f"{sample.label or ''}/{sample.folder}".strip("/")
+        if sample.reviewed and means_background(kind := folder.rpartition("/")[2]):
+            dataset.background.append(sample.labelled(kind, ""))
+        else:
+            dataset.samples.append(sample.labelled(readable_name(label), folder))
+    return dataset
+
+
+def _set_background_apart(dataset: Dataset) -> None:
+    labels: Collection[str] = [label for label in dataset.counts if means_background(label)]
+    dataset.background = [sample for sample in dataset.samples if sample.label in labels]
+    dataset.samples = [sample for sample in dataset.samples if sample.label not in labels]
+    dataset.notes += (
+        f"{label!r} is used as background, as --background would, and not as a class. Rename it "
+        "to make it a class."
+        for label in labels
+    )
+
+
+def _merge_spellings(dataset: Dataset) -> None:
+    """Make `Kiwi` and `kiwi` one class, under the commoner spelling."""
+    spellings: dict[str, Counter[str]] = defaultdict(Counter)
+    for label, count in dataset.counts.items():
+        spellings[spelling_key(label)][label] = count
+    merged: dict[str | None, str] = {}
+    for counts in spellings.values():
+        name, *others = (label for label, _ in counts.most_common())
+        merged |= dict.fromkeys(others, name)
+        if others:
+            names = " and ".join(map(repr, sorted(counts)))
+            dataset.notes.append(f"{names} are one class, {name!r}. Rename one to keep them apart.")
+    if merged:
+        dataset.samples = [s.labelled(merged.get(s.label, s.label)) for s in dataset.samples]
+    if both := [key for key in spellings if key.isupper() and key.lower() in spellings]:
+        pairs = ", ".join(first_few([f"{letter} and {letter.lower()}" for letter in both], 3))
+        dataset.notes.append(f"Capital and small letters are separate classes: {pairs}.")

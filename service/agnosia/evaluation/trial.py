@@ -9,8 +9,8 @@ import numpy as np
 from pydantic import BaseModel
 
 from agnosia.calibration.predictions import ComparedRule, Scored
-from agnosia.calibration.scoring import score_unseen
-from agnosia.datasets.reading import read_classes, read_images
+from agnosia.calibration.scoring import score_sets
+from agnosia.datasets.for_model import read_evaluation_samples
 from agnosia.errors import DataError
 from agnosia.evaluation.metrics import separation
 from agnosia.model.bundle import Manifest
@@ -119,31 +119,24 @@ class Trial:
 
 
 def run_trial(
-    classifier: Classifier, known: Path, unknown: Sequence[Path], reporter: Reporter
+    classifier: Classifier,
+    known: Path,
+    unknown: Sequence[Path],
+    reporter: Reporter,
+    label_column: str | None = None,
 ) -> Trial:
     """Score the sets as they are, repeats included, except for images that training saw."""
-    dataset = read_classes(known, "test", classifier.classes)
-    for note in dataset.notes:
-        reporter.say(note)
-    if strangers := {sample.label for sample in dataset.samples} - set(classifier.classes):
-        if None in strangers:
-            raise DataError(f"{known} has no labels. Give a folder for each class.")
-        raise DataError(
-            f"{known} has classes that the model lacks: {', '.join(sorted(map(str, strangers)))}. "
-            "Rename them, or give them to --unknown."
-        )
-    sets = {str(path): read_images(path) for path in unknown}
-    for label in sorted({str(sample.label) for sample in dataset.others}):
-        reporter.say(f"The folder {label!r} is not one of the classes, so it counts as unknown.")
-        sets[str(known / label)] = [sample for sample in dataset.others if sample.label == label]
-
-    manifest, left_out = classifier.manifest, LeftOut()
-    scored: list[Scored] = []
-    with reporter.task("Scoring", len(dataset.samples) + sum(map(len, sets.values()))) as advance:
-        for name, samples in [(str(known), dataset.samples), *sets.items()]:
-            scored += score_unseen(manifest, [classifier.engine], samples, left_out, advance)
-            if not scored[-1].samples:
-                problem = f"{name} has no readable image that training did not see."
-                raise DataError("\n".join([problem, *left_out.notes()]))
-    others = dict(zip(sets, scored[1:], strict=True))
+    samples = read_evaluation_samples(known, unknown, classifier.classes, label_column)
+    for remark in samples.remarks:
+        reporter.say(remark)
+    manifest, engines, left_out = classifier.manifest, [classifier.engine], LeftOut()
+    with reporter.task("Scoring", len(samples)) as advance:
+        sets = [*samples.unknown.values()]
+        by_set = score_sets(manifest, engines, samples.known, sets, left_out, advance)
+    scored = [one for (one,) in by_set]
+    for name, one in zip([known, *samples.unknown], scored, strict=True):
+        if not one.samples:
+            problem = f"{name} has no readable image that training did not see."
+            raise DataError("\n".join([problem, *left_out.notes()]))
+    others = dict(zip(samples.unknown, scored[1:], strict=True))
     return Trial(manifest, classifier.precision, scored[0], others, left_out)

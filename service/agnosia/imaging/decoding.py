@@ -2,7 +2,6 @@
 
 import hashlib
 import io
-import os
 import threading
 from collections.abc import Iterable
 from contextlib import ExitStack, nullcontext
@@ -16,10 +15,17 @@ from PIL import ExifTags, Image, ImageCms, UnidentifiedImageError
 
 from agnosia.errors import ImageError, TooLargeError, UnsupportedImageError
 from agnosia.imaging import glyphs
+from agnosia.imaging.arrays import as_images
+from agnosia.imaging.sources import (
+    NOT_AN_IMAGE,
+    SIGNATURE_BYTES,
+    Source,
+    open_encoded,
+    starts_like_an_image,
+)
 from agnosia.schemas.input_rule import InputRule
 
 Pixels = NDArray[np.uint8]
-Source = str | os.PathLike[str] | bytes | bytearray | Image.Image | Pixels
 
 FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "AVIF", "HEIF")
 MAX_PIXELS = 250_000_000
@@ -38,7 +44,6 @@ _UPRIGHT = {
     7: Image.Transpose.TRANSVERSE,
     8: Image.Transpose.ROTATE_90,
 }
-_SIGNATURES = (b"\xff\xd8", b"\x89PNG", b"GIF8", b"II*\0", b"MM\0*")
 
 
 class Decoded(NamedTuple):
@@ -120,10 +125,10 @@ def decode_thumbnail(
     _prepare_pillow()
     try:
         if isinstance(source, np.ndarray):
-            source = Image.fromarray(source[..., 0] if source.shape[2:] == (1,) else source)
+            source = Image.fromarray(as_images(source[None])[0])
         if isinstance(source, Image.Image):
             return _shrink(source, side, stretch, contrast_ground, most_pixels, ours=False)
-        with _stream(source) as stream, _open(stream) as image:
+        with open_encoded(source) as stream, _open(stream) as image:
             return _shrink(image, side, stretch, contrast_ground, most_pixels, ours=True)
     except (ImageError, MemoryError):
         raise
@@ -134,10 +139,10 @@ def decode_thumbnail(
         raise ImageError(f"The image is damaged or truncated: {cause}") from error
 
 
-def capture_time(path: str | os.PathLike[str]) -> str | None:
+def capture_time(file: Source) -> str | None:
     """Return the EXIF time at which a readable photo was taken, if it has one."""
     _prepare_pillow()
-    with _stream(path) as stream, _open(stream) as image:
+    with open_encoded(file) as stream, _open(stream) as image:
         taken = _exif_tag(image, ExifTags.Base.DateTimeOriginal, ExifTags.IFD.Exif)
     return taken if isinstance(taken, str) else None
 
@@ -149,31 +154,20 @@ def _prepare_pillow() -> None:
         Image.MAX_IMAGE_PIXELS = max(Image.MAX_IMAGE_PIXELS, MAX_PIXELS)
 
 
-def _stream(source: str | os.PathLike[str] | bytes | bytearray) -> IO[bytes]:
-    if isinstance(source, (bytes, bytearray)):
-        return io.BytesIO(source)
-    try:
-        return open(source, "rb")  # noqa: PTH123  A Path costs a tenth of a digit.
-    except OSError as error:
-        raise ImageError(f"The file cannot be opened: {error.strerror}.") from error
-
-
 def _open(stream: IO[bytes]) -> Image.Image:
     try:
         return Image.open(stream, formats=FORMATS)
     except UnidentifiedImageError:
         stream.seek(0)
-        start = stream.read(12)
+        start = stream.read(SIGNATURE_BYTES)
     if not start:
         raise ImageError("The image is empty (0 bytes).")
-    if start.startswith(_SIGNATURES) or start[8:] in (b"WEBP", b"avif", b"heic"):
+    if starts_like_an_image(start):
         raise ImageError(
             "The image is damaged or truncated, or an unsupported variant of its format "
             "(such as 12-bit JPEG). Save it again as an ordinary JPEG or PNG."
         )
-    raise UnsupportedImageError(
-        "This is not an image in a supported format (JPEG, PNG, WebP, GIF, BMP, TIFF, AVIF, HEIC)."
-    )
+    raise UnsupportedImageError(NOT_AN_IMAGE)
 
 
 def _too_large() -> TooLargeError:

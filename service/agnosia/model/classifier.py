@@ -8,7 +8,8 @@ from pathlib import Path
 from typing import Self
 
 from agnosia.errors import BundleError, DeviceError, ImageError
-from agnosia.imaging.decoding import Decoded, Source, decode, decode_each, stack
+from agnosia.imaging.decoding import Decoded, decode, decode_each, stack
+from agnosia.imaging.sources import Source
 from agnosia.model.bundle import Bundle, digits_path
 from agnosia.model.engine import Engine, has_nvidia_driver
 from agnosia.model.judging import verdicts

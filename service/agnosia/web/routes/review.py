@@ -12,7 +12,8 @@ import numpy as np
 from fastapi import APIRouter, Path, Request, Response
 from fastapi.responses import StreamingResponse
 
-from agnosia.datasets.reading import REVIEW_MARK, is_clutter, means_background
+from agnosia.datasets.names import is_clutter, means_background
+from agnosia.datasets.samples import REVIEW_MARK
 from agnosia.errors import DataError, NotFoundError
 from agnosia.schemas.review import (
     LARGEST_ID,

@@ -6,10 +6,12 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from agnosia.calibration.scoring import score_for_calibration
+from agnosia.datasets.for_model import CalibrationSamples
 from agnosia.errors import AgnosiaError, UnavailableError
 from agnosia.model.classifier import Classifier
 from agnosia.schemas.calibration import ScoresByGraph
 from agnosia.schemas.history import SampleSet
+from agnosia.schemas.left_out import LeftOut
 from agnosia.serving.logs import log
 from agnosia.web.transport.uploads import Upload
 from agnosia.web.worker import Worker
@@ -25,7 +27,8 @@ def score_upload(
     upload: Upload, classifier: Classifier, samples: SampleSet, advance: Callable[[int], None]
 ) -> tuple[SampleSet, ScoresByGraph]:
     known, unknown = upload.samples["known"], upload.samples["unknown"]
-    scores, left_out = score_for_calibration(classifier, known, unknown, advance)
+    given = CalibrationSamples(known, unknown, LeftOut())
+    scores, left_out = score_for_calibration(classifier, given, advance)
     left_out.unreadable += upload.unreadable
     return samples.finished(scores, left_out), scores
 
