@@ -20,7 +20,7 @@ from agnosia import Classifier
 from agnosia.model.bundle import Bundle, Manifest, digits_path
 from common import data, print_table, serving
 
-TOKEN = "soak"
+TOKEN = "a-token-for-the-soak"
 BAD = [b"", b"not an image", b"\xff\xd8\xff\xe0 cut short"]
 
 

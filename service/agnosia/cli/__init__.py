@@ -1,4 +1,4 @@
-"""The `agnosia` command. Each command imports what it needs when it runs, to start quickly."""
+"""The `agnosia` command. The web server and the training code are imported only when they run."""
 
 import sys
 
@@ -9,6 +9,7 @@ from agnosia.cli.calibrate import calibrate
 from agnosia.cli.classify import classify
 from agnosia.cli.evaluate import evaluate
 from agnosia.cli.inspect import inspect
+from agnosia.cli.rollback import rollback
 from agnosia.cli.serve import serve
 from agnosia.cli.train import train
 from agnosia.errors import AgnosiaError, describe_faults
@@ -20,7 +21,7 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for command in (serve, inspect, train, classify, calibrate, evaluate):
+for command in (serve, inspect, train, classify, calibrate, evaluate, rollback):
     app.command()(command)
 
 

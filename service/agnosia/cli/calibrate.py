@@ -4,6 +4,7 @@ from typing import Annotated
 from typer import Option
 
 from agnosia.calibration.scoring import score_for_calibration
+from agnosia.calibration.stored_scores import complete_from_stored, missing_kind
 from agnosia.calibration.thresholds import calibrate_each, percent
 from agnosia.cli.shared import BundleArgument, DeviceOption, FalseRejectOption, show
 from agnosia.datasets.for_model import read_calibration_samples
@@ -41,11 +42,16 @@ def calibrate(
     if not dry_run:
         check_destination(bundle)
     classifier, reporter = Classifier(loaded, device), Reporter()
-    samples = {key: graph.samples for key, graph in loaded.manifest.current_graphs.items()}
+    samples = loaded.manifest.stored_scores
     if known or unknown:
         given = read_calibration_samples(known or (), unknown or (), loaded.manifest.classes)
         with reporter.task("Scoring", len(given)) as advance:
-            samples, left_out = score_for_calibration(classifier, given, advance)
+            scored, left_out = score_for_calibration(classifier, given, advance)
+        samples, kept = complete_from_stored(
+            scored, samples, missing_kind(known, unknown), left_out
+        )
+        if kept:
+            reporter.say(f"The bundle's scores of {kept} images stay, as you gave no new ones.")
         for note in left_out.notes():
             reporter.say(note)
 
@@ -56,7 +62,7 @@ def calibrate(
             "until you calibrate with images on a machine that runs it."
         )
     if not dry_run:
-        loaded.recalibrated(results, samples).save(bundle)
+        loaded.recalibrated(results, samples).save_over(loaded, bundle)
     result, scores = results[classifier.precision], samples[classifier.precision]
     before, change = classifier.calibration.threshold, "would go" if dry_run else "went"
     show(f"The threshold {change} from {before:.4g} to {result.threshold:.4g}.")

@@ -29,7 +29,9 @@ def _blocking(describe: Callable[P, Call[T]]) -> Callable[Concatenate["Client", 
     def method(client: "Client", /, *args: P.args, **kwargs: P.kwargs) -> T:
         with _sending(call := describe(*args, **kwargs)):
             for attempt in count():
-                response = client.http.request(call.method, call.path, **call.options)
+                response = client.http.request(
+                    call.method, call.path_for(client.model_name), **call.options
+                )
                 if attempt == client.retries or (pause := _retry_after(response)) is None:
                     break
                 time.sleep(pause)
@@ -43,11 +45,12 @@ def _awaited(
 ) -> Callable[Concatenate["AsyncClient", P], Coroutine[Any, Any, T]]:
     @wraps(describe)
     async def method(client: "AsyncClient", /, *args: P.args, **kwargs: P.kwargs) -> T:
-        with _sending(
-            call := await asyncio.to_thread(describe, *args, **kwargs)
-        ):  # It reads files.
+        call = await asyncio.to_thread(describe, *args, **kwargs)  # It reads files.
+        with _sending(call):
             for attempt in count():
-                response = await client.http.request(call.method, call.path, **call.options)
+                response = await client.http.request(
+                    call.method, call.path_for(client.model_name), **call.options
+                )
                 if attempt == client.retries or (pause := _retry_after(response)) is None:
                     break
                 await asyncio.sleep(pause)
@@ -57,10 +60,22 @@ def _awaited(
 
 
 class Client:
-    """`token` is the API key or the admin token. Further options go to `httpx.Client`."""
+    """`token` is the API key or the admin token, and `model` names one of the server's models.
 
-    def __init__(self, url: str, token: str | None = None, *, retries: int = 5, **options: Any):
+    Further options go to `httpx.Client`.
+    """
+
+    def __init__(
+        self,
+        url: str,
+        token: str | None = None,
+        *,
+        model: str | None = None,
+        retries: int = 5,
+        **options: Any,
+    ):
         self.http, self.retries = httpx.Client(**_options(url, token, options)), retries
+        self.model_name = model
 
     def __enter__(self) -> Self:
         return self
@@ -74,6 +89,7 @@ class Client:
     classify = _blocking(calls.classify)
     classify_batch = _blocking(calls.classify_batch)
     model = _blocking(calls.model)
+    models = _blocking(calls.models)
     stats = _blocking(calls.stats)
     upload_samples = _blocking(calls.upload_samples)
     sample_set = _blocking(calls.sample_set)
@@ -90,10 +106,19 @@ class Client:
 
 
 class AsyncClient:
-    """`token` is the API key or the admin token. Further options go to `httpx.AsyncClient`."""
+    """It takes the arguments of `Client`. Further options go to `httpx.AsyncClient`."""
 
-    def __init__(self, url: str, token: str | None = None, *, retries: int = 5, **options: Any):
+    def __init__(
+        self,
+        url: str,
+        token: str | None = None,
+        *,
+        model: str | None = None,
+        retries: int = 5,
+        **options: Any,
+    ):
         self.http, self.retries = httpx.AsyncClient(**_options(url, token, options)), retries
+        self.model_name = model
 
     async def __aenter__(self) -> Self:
         return self
@@ -107,6 +132,7 @@ class AsyncClient:
     classify = _awaited(calls.classify)
     classify_batch = _awaited(calls.classify_batch)
     model = _awaited(calls.model)
+    models = _awaited(calls.models)
     stats = _awaited(calls.stats)
     upload_samples = _awaited(calls.upload_samples)
     sample_set = _awaited(calls.sample_set)

@@ -8,13 +8,14 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import IO, Any, Generic, TypeVar
+from urllib.parse import quote
 
 import httpx
 import numpy as np
 from PIL import ExifTags, Image
 from pydantic import TypeAdapter
 
-from agnosia.datasets.reading import Sample, read_images
+from agnosia.datasets.uploads import files_to_upload
 from agnosia.errors import ImageError
 from agnosia.imaging.arrays import as_images
 from agnosia.imaging.sources import Source, open_encoded
@@ -38,6 +39,15 @@ class Call(Generic[T]):
     options: dict[str, Any] = field(default_factory=dict)
     temporary: tuple[IO[bytes], ...] = ()
 
+    def path_for(self, model: str | None) -> str:
+        """Return the route's path for a named model. Without a name, the first answers."""
+        if model is None or self.path == "/models":
+            return self.path
+        named = f"/models/{quote(model, safe='')}"
+        if self.path.startswith("/admin/"):
+            return f"/admin{named}{self.path.removeprefix('/admin')}"
+        return named if self.path == "/model" else named + self.path
+
 
 def classify(image: Source) -> Call[Verdict]:
     """Classify a path, encoded bytes, a PIL image or a uint8 array."""
@@ -56,6 +66,10 @@ def classify_batch(images: Iterable[Source]) -> Call[list[Verdict | ImageError]]
 
 def model() -> Call[Model]:
     return Call("GET", "/model", _as(Model))
+
+
+def models() -> Call[list[Model]]:
+    return Call("GET", "/models", _as(list[Model]))
 
 
 def stats() -> Call[Stats]:
@@ -150,18 +164,18 @@ def _encoded(image: Source) -> bytes:
 
 
 def _zipped(samples: Samples) -> IO[bytes]:
-    """Pack samples on disk, each in a folder named after its class if it has one."""
+    """Pack samples on disk, in the folders that tell the server their classes."""
     if not isinstance(samples, str | os.PathLike):
-        found: Iterable[Sample] = (
-            Sample(str(s) if isinstance(s, str | Path) else "image", s) for s in samples
+        files: Iterable[tuple[str, Source]] = (
+            (f"{number} {Path(source).name if isinstance(source, str | Path) else 'image'}", source)
+            for number, source in enumerate(samples)
         )
     elif (path := Path(samples)).is_file() and path.suffix.lower() == ".zip":
         return path.open("rb")
     else:
-        found = read_images(path)
+        files = files_to_upload(path)
     file = tempfile.TemporaryFile()  # noqa: SIM115  The client closes it.
     with zipfile.ZipFile(file, "w") as archive:
-        for number, sample in enumerate(found):
-            name = f"{sample.label or '.'}/{number} {Path(sample.name).name}".removeprefix("./")
-            archive.writestr(name, _encoded(sample.source))
+        for name, source in files:
+            archive.writestr(name, _encoded(source))
     return file

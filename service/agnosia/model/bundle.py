@@ -4,35 +4,34 @@ import hashlib
 import json
 import os
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from functools import cached_property
 from pathlib import Path
 
 from pydantic import BaseModel, Field, ValidationError, field_validator
 
-from agnosia.datasets.reading import is_clutter
+from agnosia.datasets.names import is_clutter
 from agnosia.errors import BundleError, describe_faults
+from agnosia.model import bundle_folder
+from agnosia.model.bundle_folder import GRAPH_FILE, MANIFEST, PREVIOUS, Files
 from agnosia.schemas.arrays import StoredDigests, StoredFloats
 from agnosia.schemas.calibration import Calibration, Calibrations, SampleScores, ScoresByGraph
 from agnosia.schemas.choices import Ensemble, Method, Precision, ScoreRule
 from agnosia.schemas.input_rule import InputRule
-from agnosia.system.files import write_atomically
+from agnosia.system.files import folder_lock
 
 FORMAT_VERSION = 1
-MANIFEST = "manifest.json"
-
-
-_GRAPH_FILE = r"^graph-[0-9a-f]{12}\.onnx$"
 
 
 class Graph(BaseModel):
     """One exported graph, with the threshold that belongs to it."""
 
-    file: str = Field(pattern=_GRAPH_FILE)
+    file: str = Field(pattern=GRAPH_FILE)
     sha256: str
     calibration: Calibration
     samples: SampleScores
-    probe: StoredFloats | None = None  # What a reduced graph gave where it was exported.
+    probe: StoredFloats | None = None  # A reduced graph's output for fixed images, at export.
     stale: bool = False  # It missed the bundle's last calibration, so it is not served.
 
     @classmethod
@@ -70,7 +69,11 @@ class Manifest(BaseModel):
     def current_graphs(self) -> dict[Precision, Graph]:
         return {precision: graph for precision, graph in self.graphs.items() if not graph.stale}
 
-    @cached_property
+    @property
+    def stored_scores(self) -> ScoresByGraph:
+        return {precision: graph.samples for precision, graph in self.current_graphs.items()}
+
+    @property
     def model_version(self) -> str:
         """Identify what gives the scores. The calibration is no part of it."""
         graphs = {precision: graph.sha256 for precision, graph in self.graphs.items()}
@@ -84,31 +87,45 @@ class Bundle:
 
     @property
     def light(self) -> bool:
-        """Tell whether scoring an image costs about as little as handing it to another thread."""
+        """Tell whether scoring an image costs about as little as handing it to another thread.
+
+        The bounds admit the shipped digits and their latent ensemble, and no photo backbone.
+        """
         return self.manifest.input.size <= 64 and len(self.graphs["fp32"]) <= 2 * 2**20
 
     @classmethod
     def load(cls, path: Path) -> "Bundle":
-        """Read and verify a bundle."""
-        manifest = _read_manifest(path)
-        return cls(manifest, {key: _read_graph(path, g) for key, g in manifest.graphs.items()})
+        """Read and verify a bundle, after any save that is under way."""
+        if not (path / MANIFEST).exists():
+            return _read(path)
+        with folder_lock(path, shared=True):
+            return _read(path)
 
     def save(self, path: Path) -> None:
-        """Write the bundle. Until the manifest is renamed into place, an older one stays whole."""
-        check_destination(path)
-        files = {entry.file: self.graphs[key] for key, entry in self.manifest.graphs.items()}
+        """Write the bundle, and keep the one that it replaces for `roll_back`."""
+        with _writing(path):
+            files, outgoing = self.files(), None
+            with suppress(BundleError):  # There is none, or it is damaged.
+                outgoing = _stored_files(path)
+            bundle_folder.replace_files(path, files, None if outgoing == files else outgoing)
+
+    def save_over(self, original: "Bundle", path: Path) -> None:
+        """Write a changed copy of `original`, unless someone else has replaced that meanwhile."""
+        with _writing(path):
+            if read_manifest(path).model_dump_json() != original.manifest.model_dump_json():
+                raise BundleError(
+                    f"{path} was trained or calibrated again while this ran, and is left as it "
+                    "now is. Run this command again."
+                )
+            bundle_folder.replace_files(path, self.files())
+
+    def files(self) -> Files:
         content = self.manifest.model_dump(mode="json")
         text = json.dumps({"checksum": _checksum(content), **content}, indent=1, ensure_ascii=False)
-        try:
-            path.mkdir(parents=True, exist_ok=True)
-            for file, graph in files.items():
-                write_atomically(path / file, graph, durable=True)
-            write_atomically(path / MANIFEST, f"{text}\n".encode(), durable=True)
-            for old in path.iterdir():
-                if old.name not in files and re.match(_GRAPH_FILE, old.name):
-                    old.unlink()
-        except OSError as error:
-            raise BundleError(f"{path} cannot be written: {error.strerror}.") from error
+        return self._graph_files() | {MANIFEST: f"{text}\n".encode()}
+
+    def _graph_files(self) -> Files:
+        return {entry.file: self.graphs[key] for key, entry in self.manifest.graphs.items()}
 
     def recalibrated(self, calibrations: Calibrations, samples: ScoresByGraph) -> "Bundle":
         """Set each graph's threshold. A graph without a new one goes stale."""
@@ -121,6 +138,26 @@ class Bundle:
             for key, graph in self.manifest.graphs.items()
         }
         return Bundle(self.manifest.model_copy(update={"graphs": graphs}), self.graphs)
+
+
+def roll_back(path: Path) -> tuple[Manifest, Manifest]:
+    """Swap a bundle with the one that it replaced. Return the manifests from before and after."""
+    before = read_manifest(path)
+    with _writing(path):
+        if not (path / PREVIOUS).exists():
+            raise BundleError(f"{path} has no earlier version: no training has replaced one there.")
+        outgoing = None
+        with suppress(BundleError):  # A damaged graph is one more reason to go back.
+            outgoing = _stored_files(path)
+        bundle_folder.replace_files(path, _stored_files(path / PREVIOUS), outgoing)
+        return before, read_manifest(path)
+
+
+def previous_manifest(path: Path) -> Manifest | None:
+    """Describe the bundle that the last training in this folder replaced."""
+    with suppress(BundleError):
+        return read_manifest(path / PREVIOUS)
+    return None
 
 
 def digits_path() -> Path:
@@ -139,12 +176,14 @@ def check_destination(path: Path) -> None:
     if not existing.is_dir() or not os.access(existing, os.W_OK):
         raise BundleError(f"{path} cannot be written: {existing} is not a writable folder.")
     names = [file.name for file in path.iterdir()] if path.exists() else []
-    graphs = [name for name in names if re.match(_GRAPH_FILE, name)]
+    graphs = [name for name in names if re.match(GRAPH_FILE, name)]
     if not (graphs and MANIFEST in names) and any(not is_clutter(n) for n in {*names} - {*graphs}):
         raise BundleError(f"{path} holds other files and is not a bundle. Choose a new folder.")
+    if bundle_folder.holds_foreign_files(path / PREVIOUS):
+        raise BundleError(f"{path / PREVIOUS} is where a replaced bundle is kept. Move it away.")
 
 
-def _read_manifest(path: Path) -> Manifest:
+def read_manifest(path: Path) -> Manifest:
     try:
         content = json.loads((path / MANIFEST).read_bytes())
     except OSError as error:
@@ -170,6 +209,29 @@ def _read_manifest(path: Path) -> Manifest:
     if checksum != _checksum(content):
         raise _damaged(path, f"{MANIFEST} was edited, and does not match its checksum")
     return manifest
+
+
+@contextmanager
+def _writing(path: Path) -> Iterator[None]:
+    """Take turns with other writers, starting from a folder that holds no unfinished save."""
+    check_destination(path)
+    try:
+        path.mkdir(parents=True, exist_ok=True)
+        with folder_lock(path):
+            bundle_folder.tidy(path)
+            yield
+    except OSError as error:
+        raise BundleError(f"{path} cannot be written: {error.strerror}.") from error
+
+
+def _read(path: Path) -> Bundle:
+    manifest = read_manifest(path)
+    return Bundle(manifest, {key: _read_graph(path, g) for key, g in manifest.graphs.items()})
+
+
+def _stored_files(path: Path) -> Files:
+    """Verify a bundle, and return its files as they are, in whichever format."""
+    return _read(path)._graph_files() | {MANIFEST: (path / MANIFEST).read_bytes()}
 
 
 def _read_graph(path: Path, entry: Graph) -> bytes:

@@ -11,11 +11,12 @@ from agnosia.errors import BundleError, DeviceError, ImageError
 from agnosia.imaging.decoding import Decoded, decode, decode_each, stack
 from agnosia.imaging.sources import Source
 from agnosia.model.bundle import Bundle, digits_path
-from agnosia.model.engine import Engine, has_nvidia_driver
+from agnosia.model.engine import Engine, Outputs, has_nvidia_driver
 from agnosia.model.judging import verdicts
 from agnosia.model.precision import REDUCED, device_for, is_faithful
 from agnosia.schemas.calibration import Calibration
 from agnosia.schemas.choices import Device, Precision, PrecisionChoice
+from agnosia.schemas.history import Revision
 from agnosia.schemas.verdict import Verdict
 from agnosia.system.parallel import map_chunks
 
@@ -37,6 +38,7 @@ class Classifier:
         precision: PrecisionChoice = "auto",
     ) -> None:
         self.bundle, self.manifest = bundle, bundle.manifest
+        self.model_version = self.manifest.model_version
         self._device: Device = device
         self._threads, self._choice = threads, precision
         self._engines: dict[Precision, Engine | None] = {}
@@ -54,8 +56,11 @@ class Classifier:
         path = digits_path() if bundle is None else Path(bundle)
         return cls(Bundle.load(path), device, precision=precision)
 
-    def among(self, calibrated: Iterable[Precision], bundle: Bundle | None = None) -> Self:
-        """Choose again among some graphs, sharing loaded ones. `bundle` has the same version."""
+    def restricted_to(self, calibrated: Iterable[Precision], bundle: Bundle | None = None) -> Self:
+        """Copy the classifier, choosing among some graphs only and sharing those already loaded.
+
+        `bundle` stands in for the present one, and must have the same `model_version`.
+        """
         other = copy.copy(self)
         if bundle:
             other.bundle, other.manifest = bundle, bundle.manifest
@@ -86,19 +91,32 @@ class Classifier:
 
     def classify(self, image: Source) -> Verdict:
         """Classify a path, encoded bytes, a PIL image or a uint8 array."""
-        return self._judge([decode(image, self.manifest.input)], use_all_cores=True)[0]
+        (verdict,), _ = self.judge([decode(image, self.manifest.input)], use_all_cores=True)
+        return verdict
 
     def classify_many(self, images: Iterable[Source]) -> Iterator[Verdict | ImageError]:
         """Yield results in order, with an error in place of each image that cannot be read."""
         return map_chunks(self._classify_chunk, images, self.engine.max_batch)
 
-    def _judge(self, images: list[Decoded], *, use_all_cores: bool = False) -> list[Verdict]:
+    def judge(
+        self,
+        images: list[Decoded],
+        revision: Revision | None = None,
+        *,
+        use_all_cores: bool = False,
+    ) -> tuple[list[Verdict], Outputs]:
+        """Run one batch, and judge it by a server's revision or else by the bundle's threshold."""
         outputs = self.engine.run(stack(images, self.manifest.input), use_all_cores=use_all_cores)
-        return verdicts(outputs, images, self.manifest, self.calibration.threshold, None)
+        threshold, number = (
+            (revision or self.calibration).threshold,
+            revision.id if revision else None,
+        )
+        judged = verdicts(outputs, images, self.manifest, self.model_version, threshold, number)
+        return judged, outputs
 
     def _classify_chunk(self, sources: list[Source]) -> list[Verdict | ImageError]:
         results = decode_each(sources, self.manifest.input)
-        judged = iter(self._judge([result for result in results if isinstance(result, Decoded)]))
+        judged = iter(self.judge([result for result in results if isinstance(result, Decoded)])[0])
         return [result if isinstance(result, ImageError) else next(judged) for result in results]
 
     def _choose(self, calibrated: Iterable[Precision]) -> None:

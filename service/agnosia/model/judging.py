@@ -19,6 +19,7 @@ def verdicts(
     outputs: Outputs,
     images: list[Decoded],
     manifest: Manifest,
+    model_version: str,
     threshold: float,
     revision: int | None,
 ) -> list[Verdict]:
@@ -35,7 +36,7 @@ def verdicts(
         strict=True,
     )
     classes = manifest.classes
-    shared = {"model": manifest.name, "model_version": manifest.model_version}
+    shared = {"model": manifest.name, "model_version": model_version}
     return _VERDICTS.validate_python(  # One call builds them all, nested models included.
         [
             {

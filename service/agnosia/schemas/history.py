@@ -17,6 +17,9 @@ class RevisionEntry(BaseModel):
     created_at: datetime
     source: Literal["bundle", "admin"]
     sample_set: int
+    carried_from: int | None = Field(
+        None, description="The earlier model version's revision whose target this one took over."
+    )
 
 
 class Revision(RevisionEntry, Calibration):
@@ -47,12 +50,17 @@ class SampleSet(BaseModel):
     known_samples: int = 0
     unknown_samples: int = 0
     left_out: LeftOut = LeftOut()
+    kept: Literal["known", "unknown"] | None = Field(
+        None, description="The kind that was not uploaded, and keeps the earlier set's scores."
+    )
     error: str | None = None
 
-    def finished(self, scores: ScoresByGraph, left_out: LeftOut) -> "SampleSet":
+    def finished(
+        self, scores: ScoresByGraph, left_out: LeftOut, kept: str | None = None
+    ) -> "SampleSet":
         known, unknown = scores["fp32"].known, scores["fp32"].unknown
         counts = {"known_samples": len(known), "unknown_samples": len(unknown)}
-        outcome = {"status": "done", "scored": self.total, "left_out": left_out}
+        outcome = {"status": "done", "scored": self.total, "left_out": left_out, "kept": kept}
         return self.model_copy(update=counts | outcome)
 
     def failed(self, error: str) -> "SampleSet":

@@ -17,8 +17,7 @@ from queue import Empty, SimpleQueue
 from time import perf_counter
 
 from agnosia.errors import AgnosiaError, ImageError, TooLargeError, UnavailableError
-from agnosia.imaging.decoding import TINY_PIXELS, Decoded, decode, stack
-from agnosia.model.judging import verdicts
+from agnosia.imaging.decoding import TINY_PIXELS, Decoded, decode
 from agnosia.schemas.verdict import Verdict
 from agnosia.serving.deployment import Served
 from agnosia.serving.logs import log
@@ -27,9 +26,9 @@ from agnosia.serving.review_writer import ReviewWriter
 
 Result = Verdict | AgnosiaError
 
-TINY_BYTES = 16 * 1024
-_TINY_BATCH = 32
-_LONGEST_WAIT_SECONDS = 0.05
+TINY_BYTES = 16 * 1024  # Room for 64×64 RGB pixels that do not compress.
+_TINY_BATCH = 32  # A few milliseconds of work, during which the loop serves no one else.
+_LONGEST_WAIT_SECONDS = 0.05  # For a decoder to add to a batch: about one large photo's time.
 _SIMPLE_FORMATS = (b"\x89PNG", b"\xff\xd8")  # Their headers bound the work of decoding.
 
 
@@ -56,11 +55,13 @@ class Batcher:
         monitor: Monitor,
         review_writer: ReviewWriter | None,
         on_engine_fault: Callable[[], None],
+        is_only_request: Callable[[], bool],
     ) -> None:
         self._loop = asyncio.get_running_loop()
         self._monitor = monitor
         self._review_writer = review_writer
         self._on_engine_fault = on_engine_fault
+        self._is_only_request = is_only_request
         self._tiny: list[_Job] = []
         self._encoded: SimpleQueue[tuple[_Job, float] | None] = SimpleQueue()
         self._decoded: SimpleQueue[tuple[_Job, Decoded] | None] = SimpleQueue()
@@ -155,21 +156,11 @@ class Batcher:
         return results
 
     def _run(self, jobs: list[_Job], images: list[Decoded]) -> list[Result]:
-        began, classifier, revision = (
-            perf_counter(),
-            jobs[0].served.classifier,
-            jobs[0].served.revision,
-        )
-        lone = (
-            len(jobs) == self._monitor.queue_depth == 1
-            and self._encoded.empty()
-            and self._decoded.empty()
-        )
+        began, served = perf_counter(), jobs[0].served
+        idle = self._encoded.empty() and self._decoded.empty()
+        alone = len(jobs) == 1 and idle and not served.light and self._is_only_request()
         try:
-            outputs = classifier.engine.run(
-                stack(images, classifier.manifest.input), use_all_cores=lone
-            )
-            judged = verdicts(outputs, images, classifier.manifest, revision.threshold, revision.id)
+            judged, outputs = served.classifier.judge(images, served.revision, use_all_cores=alone)
         except Exception:
             log.exception("The engine failed.")
             self._on_engine_fault()

@@ -1,24 +1,26 @@
-"""The model and revision that a worker serves, kept in step with the other workers."""
+"""The version and threshold of one model that a worker serves, kept in step with other workers."""
 
 import threading
-from collections.abc import Callable
-from dataclasses import dataclass
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Self
 
 import numpy as np
 
-from agnosia.errors import AgnosiaError, ConflictError
+from agnosia.errors import AgnosiaError, ConflictError, UnavailableError
 from agnosia.model.bundle import Bundle
 from agnosia.model.classifier import Classifier
 from agnosia.model.judging import accepted
 from agnosia.schemas.history import Revision, StoredRevision
-from agnosia.serving.logs import log
-from agnosia.serving.shared_directory import SharedDirectory
-from agnosia.store.history import History
+from agnosia.serving.logs import LastingFault, log
+from agnosia.serving.shared_directory import SharedModel
+from agnosia.store.history import History, ModelKey
+from agnosia.store.succession import Arrival, Registration, register
 
-POLL_SECONDS = 0.2
+_SECONDS_BETWEEN_LOADS = 1  # After a load has failed.
 
 
 @dataclass(frozen=True)
@@ -26,12 +28,20 @@ class Served:
     """Replaced as a whole, so a verdict never mixes one model with another's threshold."""
 
     classifier: Classifier
+    key: ModelKey
+    generation: str
+    review_queue: str
     stored: StoredRevision
 
     @classmethod
-    def of(cls, classifier: Classifier, stored: StoredRevision) -> Self:
-        """Take the best graph that the revision has a threshold for."""
-        return cls(classifier.among(stored.calibrations), stored)
+    def of(cls, classifier: Classifier, generation: str, registration: Registration) -> "Served":
+        key, revision = ModelKey.of(classifier.manifest), registration.revision
+        return cls(classifier, key, generation, registration.review_queue, revision).at(revision)
+
+    def at(self, revision: StoredRevision) -> "Served":
+        """Switch to a revision, on the best graph that it has a threshold for."""
+        classifier = self.classifier.restricted_to(revision.calibrations)
+        return replace(self, classifier=classifier, stored=revision)
 
     @cached_property
     def revision(self) -> Revision:
@@ -39,7 +49,10 @@ class Served:
 
     @cached_property
     def borderline(self) -> float:
-        """The score that the weakest twentieth of the bundle's accepted samples do not exceed."""
+        """The score below which an accepted image is still worth a review.
+
+        It is the 5% quantile of the accepted scores among the bundle's known samples.
+        """
         threshold = self.revision.threshold
         scores = self.classifier.manifest.graphs[self.classifier.precision].samples.known
         passed = scores[accepted(scores, threshold)]
@@ -50,116 +63,154 @@ class Served:
         return self.classifier.bundle.light and self.classifier.device == "cpu"
 
 
+def publish(
+    bundle: Bundle, arrival: Arrival, history: History, shared: SharedModel
+) -> tuple[str, Registration]:
+    """Enter a bundle in the database and hand it to the workers, or do neither."""
+    try:
+        with (
+            shared.publishing(bundle) as generation,
+            register(history.engine, arrival) as (registration, warnings),
+        ):
+            shared.remember(generation, registration)
+    except OSError as error:
+        raise UnavailableError(
+            f"The bundle cannot be copied for the workers: {error}. Make room, or set TMPDIR."
+        ) from error
+    for warning in warnings:
+        log.warning("%s", warning)
+    return generation, registration
+
+
 class Deployment:
     def __init__(
         self,
         source: Path,
-        shared: SharedDirectory,
+        shared: SharedModel,
         history: History,
-        start: Callable[[Bundle], Classifier],
+        start_classifier: Callable[[Bundle], Classifier],
     ) -> None:
         self.history = history
         self.engine_works = True
         self._source = source
         self._shared = shared
-        self._start = start
+        self._start_classifier = start_classifier
         self._swapping = threading.Lock()
-        self._loading = threading.Lock()
-        self._troubled: set[str] = set()
-        bundle, self._stamp = shared.bundle()
-        self.served = Served.of(start(bundle), shared.recall(bundle.manifest.model_version))
-        self._announce()
+        self._loading = threading.RLock()
+        self._next_load = 0.0
+        self._remembered: StoredRevision | None = None
+        self._database_fault = LastingFault("The database")
+        self._loading_fault = LastingFault("Loading the bundle")
+        self._folder_fault = LastingFault("The temporary folder")
+        bundle, generation, registration = self._published()
+        self.served = Served.of(start_classifier(bundle), generation, registration)
+        self._announce(None)
         self.follow_history()
+
+    @property
+    def ready(self) -> bool:
+        """False while the engine is broken, or the model that the others serve fails to load."""
+        return self.engine_works and not self._loading_fault.active
 
     def follow_history(self) -> None:
         """Take up the active revision. While the database is down, the last one stays."""
         asked = self.served
-        try:
-            revision = self.history.active(asked.stored.model_version)
-        except AgnosiaError as error:
-            self._report("database", str(error))
-            return
-        self._report("database", None)
-        with self._swapping:
-            if self.served is asked and revision != asked.stored:
-                self._swap(revision)
-
-    def adopt(self, revision: StoredRevision) -> Revision:
-        """Serve a revision that this worker has just activated."""
-        with self._swapping:
-            if revision.model_version == self.served.stored.model_version:
-                self._swap(revision)
-            return revision.at(self.served.classifier.precision)
+        with self._database_fault.catching(AgnosiaError):
+            revision = self.history.active(asked.key)
+            with self._swapping:
+                if self.served is asked and revision != asked.stored:
+                    self._replace(asked.at(revision))
+        self._remember()
 
     def follow_bundle(self) -> None:
         """Load what another worker published, or load again if the engine broke."""
-        with self._loading:
-            try:
-                if self._shared.stamp() != self._stamp or not self.engine_works:
-                    bundle, self._stamp = self._shared.bundle()
-                    classifier = self._load(bundle)
-                    self._install(classifier, self._shared.recall(bundle.manifest.model_version))
-                    self._report("bundle", None)
-            except (AgnosiaError, OSError) as error:
-                self._report("bundle", str(error))
+        if time.monotonic() >= self._next_load:
+            with self._loading_fault.catching(Exception):
+                self._catch_up()
+            failed = self._loading_fault.active
+            self._next_load = time.monotonic() + _SECONDS_BETWEEN_LOADS if failed else 0
 
-    def reload(self, *, force: bool) -> None:
+    @contextmanager
+    def administering(self) -> Iterator[Served]:
+        """Yield what the whole server serves, and hold off reloads, so no change is lost to one."""
+        while True:
+            self._catch_up()
+            with self._shared.lock():
+                if self._shared.generation() == self.served.generation:
+                    yield self.served
+                    return
+
+    def adopt(self, revision: StoredRevision) -> Revision:
+        """While `administering`, serve a revision that has just been activated."""
+        with self._swapping:
+            self._replace(self.served.at(revision))
+            adopted = self.served.revision
+        self._remember()
+        return adopted
+
+    def reload(self, taken_names: set[str], *, force: bool) -> None:
         """Load the bundle from its source and hand it to every worker, or change nothing."""
         with self._loading:
             bundle = Bundle.load(self._source)
-            manifest = bundle.manifest
-            current = self.history.active(self.served.stored.model_version)
-            replaces = manifest.model_version != current.model_version and current.source == "admin"
-            if replaces and not force and self.history.would_use_default(manifest):
-                raise ConflictError(
-                    f"The new model would drop the admin's revision {current.id} for its own "
-                    "default threshold. Reload with ?force=true, then calibrate it."
-                )
+            if (name := bundle.manifest.name) in taken_names:
+                raise ConflictError(f"This server has another model named {name!r}.")
             classifier = self._load(bundle)
-            self.history.register(manifest)
-            revision = self.history.active(manifest.model_version)
-            self._stamp = self._shared.publish(bundle, revision)
-            self._install(classifier, revision)
+            with self._shared.lock():
+                running = ModelKey.of(self._shared.manifest())
+                arrival = Arrival(bundle.manifest, self._source, "reload", force, running)
+                self._install(classifier, *publish(bundle, arrival, self.history, self._shared))
+
+    def _catch_up(self) -> None:
+        with self._loading:
+            if self._shared.generation() != self.served.generation or not self.engine_works:
+                bundle, generation, registration = self._published()
+                self._install(self._load(bundle), generation, registration)
+
+    def _published(self) -> tuple[Bundle, str, Registration]:
+        with self._shared.lock():
+            generation = self._shared.generation()
+            return self._shared.bundle(generation), generation, self._shared.recall(generation)
 
     def _load(self, bundle: Bundle) -> Classifier:
         running = self.served.classifier
-        same = running.manifest.model_version == bundle.manifest.model_version
-        if same and self.engine_works:
-            return running.among(bundle.manifest.current_graphs, bundle)
-        return self._start(bundle)
+        if running.model_version == bundle.manifest.model_version and self.engine_works:
+            return running.restricted_to(bundle.manifest.current_graphs, bundle)
+        return self._start_classifier(bundle)
 
-    def _install(self, classifier: Classifier, revision: StoredRevision) -> None:
-        served = Served.of(classifier, revision)
+    def _install(self, classifier: Classifier, generation: str, registration: Registration) -> None:
+        served = Served.of(classifier, generation, registration)
+        with self._database_fault.catching(AgnosiaError):  # An admin may have acted meanwhile.
+            served = served.at(self.history.active(served.key))
         with self._swapping:
             self._replace(served)
         self.engine_works = True
 
-    def _swap(self, revision: StoredRevision) -> None:
-        self._replace(Served.of(self.served.classifier, revision))
-        self._shared.remember(revision)
-        log.info("Revision %d is active.", revision.id)
+    def _remember(self) -> None:
+        """Note the revision for replacement workers. A failure is retried at the next poll."""
+        served = self.served
+        if served.stored is not self._remembered:
+            with self._folder_fault.catching(OSError), suppress(FileNotFoundError):
+                note = Registration(revision=served.stored, review_queue=served.review_queue)
+                self._shared.remember(served.generation, note)  # A reload may have deleted it.
+                self._remembered = served.stored
 
     def _replace(self, served: Served) -> None:
         before, self.served = self.served, served
-        if served.classifier.engine is not before.classifier.engine:
-            self._announce()
+        self._announce(before)
 
-    def _announce(self) -> None:
-        classifier = self.served.classifier
-        manifest, engine = classifier.manifest, classifier.engine
-        reason = f" CUDA is not used: {engine.why_not_cuda}" if engine.why_not_cuda else ""
-        where = f"in {classifier.precision} on {engine.device}.{reason}"
-        log.info("Serving %s (%s) %s", manifest.name, manifest.model_version, where)
-        for precision in classifier.distrusted:
-            log.warning(
-                "This machine computes the %s graph differently, so fp32 serves.", precision
+    def _announce(self, before: Served | None) -> None:
+        classifier, key, revision = self.served.classifier, self.served.key, self.served.revision
+        engine = classifier.engine
+        if before is None or engine is not before.classifier.engine:
+            reason = f" CUDA is not used: {engine.why_not_cuda}" if engine.why_not_cuda else ""
+            where = f"in {classifier.precision} on {engine.device}.{reason}"
+            log.info("Serving %s (%s) %s", key.name, key.version, where)
+            for precision in classifier.distrusted:
+                log.warning(
+                    "This machine computes the %s graph differently, so fp32 serves.", precision
+                )
+        if before is None or revision != before.revision:
+            log.info(
+                "Revision %d of %s is active, from the %s: threshold %.4g. Promise: %s",
+                *(revision.id, key.name, revision.source, revision.threshold, revision.promise),
             )
-
-    def _report(self, part: str, trouble: str | None) -> None:
-        """Log a lasting fault once, and its end."""
-        if trouble is None and part in self._troubled:
-            self._troubled.remove(part)
-            log.warning("The %s works again.", part)
-        elif trouble is not None and part not in self._troubled:
-            self._troubled.add(part)
-            log.error("%s", trouble)

@@ -14,7 +14,7 @@ import numpy as np
 from pydantic import BaseModel
 
 from agnosia.schemas.verdict import Verdict
-from agnosia.serving.logs import Answered, log_requests
+from agnosia.serving.logs import Answered, LastingFault, log_requests
 from agnosia.system.files import write_atomically
 
 T = TypeVar("T")
@@ -28,8 +28,8 @@ BUCKETS: dict[Series, tuple[float, ...]] = {
     "score": (0.1, 0.25, 0.5, 0.75, 0.9, 0.99, 1.5, 2, 3, 4, 6, 8, 10, 12, 16, 20, 25, 32, 64),
 }
 INTERVAL_SECONDS = 10
-INTERVALS = 360
-_GAUGE_SECONDS = 3  # A worker that has not written for this long is dead.
+INTERVALS = 360  # An hour.
+_GAUGE_SECONDS = 3  # A worker with a queue writes at every flush. After this long, it is dead.
 
 
 class Totals(BaseModel):
@@ -49,14 +49,17 @@ class Totals(BaseModel):
 
 
 class Monitor:
+    """One worker's counters for one model. `folder` holds every worker's."""
+
     def __init__(self, folder: Path) -> None:
         self.answered: list[Answered] = []
         self.observed: dict[Series, list[float]] = {name: [] for name in BUCKETS}
-        self.queue_depth = 0
         self._verdicts: list[tuple[str, bool]] = []
         self._file = folder / f"{os.getpid()}-{time.time_ns()}.json"
         self._totals = Totals()
         self._flushing = threading.Lock()
+        self._folder_fault = LastingFault("Sharing the metrics")
+        folder.mkdir(exist_ok=True)
 
     def count(self, verdicts: list[Verdict], seconds: float) -> None:
         """Record one batch."""
@@ -65,29 +68,32 @@ class Monitor:
         self.observed["batch_size"].append(len(verdicts))
         self.observed["inference"].append(seconds)
 
-    def flush(self) -> None:
+    def flush(self, model: str | None = None, queue_depth: int = 0) -> None:
+        """Log the answered requests, and add what has been recorded to this worker's file."""
         with self._flushing:
             answered, totals = _drain(self.answered), self._totals
-            log_requests(answered)
+            log_requests(answered, model)
             new = self._new_totals(answered)
-            if new != Totals() or self.queue_depth or totals.queue_depth:
+            if new != Totals() or queue_depth or totals.queue_depth or self._folder_fault.active:
                 totals.add(new)
-                totals.queue_depth = self.queue_depth
+                totals.queue_depth = queue_depth
                 totals.intervals = dict([*totals.intervals.items()][-INTERVALS:])
-                write_atomically(self._file, totals.model_dump_json().encode())
+                with self._folder_fault.catching(OSError):
+                    write_atomically(self._file, totals.model_dump_json().encode())
 
-    def everyone(self) -> Totals:
-        self.flush()
-        totals = Totals()
-        for file in self._file.parent.glob("[0-9]*.json"):
-            own = Totals.model_validate_json(file.read_bytes())
-            totals.add(own)
+    def all_workers(self) -> Totals:
+        """Add up the workers' totals, as of their last flush."""
+        with self._flushing:
+            totals = self._totals.model_copy(deep=True)
+        for file in set(self._file.parent.glob("[0-9]*.json")) - {self._file}:
+            other = Totals.model_validate_json(file.read_bytes())
+            totals.add(other)
             if time.time() - file.stat().st_mtime < _GAUGE_SECONDS:
-                totals.queue_depth += own.queue_depth
+                totals.queue_depth += other.queue_depth
         return totals
 
     def _new_totals(self, answered: list[Answered]) -> Totals:
-        statuses = Counter((status, route) for _, _, _, route, status, _ in answered)
+        statuses = Counter((status, route) for _, _, _, route, status, _, _ in answered)
         verdicts = Counter(_drain(self._verdicts))
         series = {name: _drain(values) for name, values in self.observed.items() if values}
         by_class = {name: [verdicts[name, False], verdicts[name, True]] for name, _ in verdicts}

@@ -3,57 +3,71 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import accumulate
+from typing import NamedTuple
 
 from prometheus_client import Metric, generate_latest
-from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily
+from prometheus_client.core import CounterMetricFamily as Counters
+from prometheus_client.core import GaugeMetricFamily as Gauges
+from prometheus_client.core import HistogramMetricFamily as Histograms
 
 from agnosia.serving.metrics import BUCKETS, STAGES, Series, Totals
 
 
-@dataclass
-class Metrics:
+class ModelTotals(NamedTuple):
+    name: str
     totals: Totals
     max_false_reject: float
+
+
+@dataclass
+class Metrics:
+    models: list[ModelTotals]
+    server: Totals  # The requests that concern no model, such as probes.
 
     def render(self) -> bytes:
         return generate_latest(self)
 
     def collect(self) -> Iterator[Metric]:
-        requests = CounterMetricFamily(
-            "agnosia_requests", "Answered requests.", labels=["status", "route"]
+        requests = Counters(
+            "agnosia_requests", "Answered requests.", labels=["model", "status", "route"]
         )
-        for key, (count,) in self.totals.requests.items():
-            requests.add_metric(key.split(" ", 1), count)
-        verdicts = CounterMetricFamily(
-            "agnosia_verdicts", "Verdicts by closest class.", labels=["verdict", "closest"]
+        verdicts = Counters(
+            "agnosia_verdicts", "Verdicts by closest class.", labels=["model", "verdict", "closest"]
         )
-        for closest, counts in self.totals.verdicts.items():
-            for verdict, count in zip(("known", "unknown"), counts, strict=True):
-                verdicts.add_metric([verdict, closest], count)
-        stages = HistogramMetricFamily(
+        stages = Histograms(
             "agnosia_stage_seconds",
             "Time in each stage: request, queue and decode per item, inference per batch.",
-            labels=["stage"],
+            labels=["model", "stage"],
         )
-        for stage in STAGES:
-            stages.add_metric([stage], *self._histogram(stage))
-        yield from (requests, verdicts, stages)
-        yield HistogramMetricFamily(
-            "agnosia_batch_size", "Images in a batch.", *self._histogram("batch_size")
-        )
-        yield HistogramMetricFamily("agnosia_score", "Scores.", *self._histogram("score"))
-        yield GaugeMetricFamily(
+        batches = Histograms("agnosia_batch_size", "Images in a batch.", labels=["model"])
+        scores = Histograms("agnosia_score", "Scores.", labels=["model"])
+        depths = Gauges(
             "agnosia_queue_depth",
             "Classification requests accepted and not yet answered.",
-            self.totals.queue_depth,
+            labels=["model"],
         )
-        yield GaugeMetricFamily(
+        promises = Gauges(
             "agnosia_max_false_reject",
             "The share of known images that the active threshold may reject.",
-            self.max_false_reject,
+            labels=["model"],
         )
+        for name, totals, _ in [*self.models, ModelTotals("", self.server, 0)]:
+            for key, (count,) in totals.requests.items():
+                requests.add_metric([name, *key.split(" ", 1)], count)
+        for name, totals, max_false_reject in self.models:
+            for closest, counts in totals.verdicts.items():
+                for verdict, count in zip(("known", "unknown"), counts, strict=True):
+                    verdicts.add_metric([name, verdict, closest], count)
+            for stage in STAGES:
+                stages.add_metric([name, stage], *_histogram(totals, stage))
+            batches.add_metric([name], *_histogram(totals, "batch_size"))
+            scores.add_metric([name], *_histogram(totals, "score"))
+            depths.add_metric([name], totals.queue_depth)
+            promises.add_metric([name], max_false_reject)
+        yield from (requests, verdicts, stages, batches, scores, depths, promises)
 
-    def _histogram(self, name: Series) -> tuple[list[tuple[str, float]], float]:
-        bounds = [*(str(float(bound)) for bound in BUCKETS[name]), "+Inf"]
-        *counts, total = self.totals.series.get(name, [0.0] * (len(bounds) + 1))
-        return [*zip(bounds, accumulate(counts), strict=True)], total
+
+def _histogram(totals: Totals, name: Series) -> tuple[list[tuple[str, float]], float]:
+    bounds = [*(str(float(bound)) for bound in BUCKETS[name]), "+Inf"]
+    *counts, total = totals.series.get(name, [0.0] * (len(bounds) + 1))
+    return [*zip(bounds, accumulate(counts), strict=True)], total

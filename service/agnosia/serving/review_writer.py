@@ -6,6 +6,8 @@ import time
 from collections import deque
 from typing import NamedTuple
 
+import sqlalchemy as sa
+
 from agnosia.errors import AgnosiaError
 from agnosia.imaging.decoding import decode_thumbnail
 from agnosia.model.bundle import Manifest
@@ -18,9 +20,9 @@ from agnosia.store.review import ReviewQueue
 
 _MOST_WAITING = 256
 _MOST_WAITING_BYTES = 256 * 2**20
-_LEAST_SIDE = 640
-_LOSSLESS_SIDE = 128
-_REST = 9  # Times its work, so that keeping takes at most a tenth of one core.
+_LEAST_SIDE = 640  # Enough for a person to judge, and to train on at larger inputs later.
+_LOSSLESS_SIDE = 128  # Up to this side PNG is small, and JPEG's artefacts would move a score.
+_REST_FOR_EACH_SECOND_OF_WORK = 9  # So that keeping takes at most a tenth of one core.
 _IDLE_SECONDS = 0.1
 
 
@@ -29,16 +31,21 @@ class _Offer(NamedTuple):
     verdict: Verdict
     embedding: Floats
     manifest: Manifest
+    queue: ReviewQueue
 
 
 class ReviewWriter:
-    def __init__(self, queue: ReviewQueue) -> None:
-        self.queue = queue
+    def __init__(self, database: sa.Engine, queue_size: int) -> None:
+        self.queue_size = queue_size
+        self._database = database
         self._waiting: deque[_Offer] = deque()
         self._bytes = 0
         self._lock = threading.Lock()
         self._closed = threading.Event()
         threading.Thread(target=self._work, daemon=True).start()
+
+    def queue(self, served: Served) -> ReviewQueue:
+        return ReviewQueue(self._database, served.review_queue, self.queue_size)
 
     def offer(self, content: bytes, verdict: Verdict, embedding: Floats, served: Served) -> None:
         """Return at once. While images come faster than they are stored, some are not kept."""
@@ -47,9 +54,8 @@ class ReviewWriter:
                 fits = self._bytes + len(content) <= _MOST_WAITING_BYTES
                 if fits and len(self._waiting) < _MOST_WAITING:
                     self._bytes += len(content)
-                    self._waiting.append(
-                        _Offer(content, verdict, embedding, served.classifier.manifest)
-                    )
+                    manifest, queue = served.classifier.manifest, self.queue(served)
+                    self._waiting.append(_Offer(content, verdict, embedding, manifest, queue))
 
     def close(self) -> None:
         self._closed.set()
@@ -64,7 +70,7 @@ class ReviewWriter:
                 self._bytes -= len(self._waiting[0].content)
             try:
                 self._store(self._waiting.popleft())
-                pause, failing = _REST * (time.thread_time() - began), False
+                pause, failing = _REST_FOR_EACH_SECOND_OF_WORK * (time.thread_time() - began), False
             except Exception as error:
                 if not failing:
                     unforeseen = not isinstance(error, AgnosiaError)
@@ -80,4 +86,4 @@ class ReviewWriter:
         )
         image.save(file, "PNG" if max(image.size) <= _LOSSLESS_SIDE else "JPEG", quality=92)
         scaled = sketch(offer.embedding[None])[0] / offer.manifest.group_distance
-        self.queue.add(file.getvalue(), offer.verdict, scaled)
+        offer.queue.add(file.getvalue(), offer.verdict, scaled)

@@ -1,67 +1,115 @@
 """The temporary folder that one server's workers share.
 
-It holds a copy of the served bundle and the last known revision, so that a replacement worker
+It holds a copy of each served bundle and its last known revision, so that a replacement worker
 serves what the others do, even if the bundle has changed on disk or the database is down.
 """
 
 import os
 import shutil
+import tempfile
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
-from filelock import FileLock, Timeout
+from filelock import FileLock
 
-from agnosia.model.bundle import MANIFEST, Bundle
-from agnosia.schemas.history import StoredRevision
-from agnosia.system.files import write_atomically
+from agnosia.model.bundle import Bundle, Manifest, read_manifest
+from agnosia.store.succession import Registration
+from agnosia.system.files import folder_lock, write_atomically
+
+_PREFIX = "agnosia-"
+_REGISTRATION = "registration.json"
 
 
 class SharedDirectory:
     def __init__(self, path: Path) -> None:
         self.path = path
         self.metrics = path / "metrics"
-        self.failure = path / "failure"
-        self._bundle = path / "bundle"
         self.metrics.mkdir(exist_ok=True)
 
-    def publish(self, bundle: Bundle, revision: StoredRevision) -> tuple[int, int]:
-        self.remember(revision)
-        with self._lock():
-            bundle.save(self._bundle)
-            return self.stamp()
+    @classmethod
+    @contextmanager
+    def create(cls) -> Iterator["SharedDirectory"]:
+        """Make a server's folder, and delete those that killed servers left.
 
-    def stamp(self) -> tuple[int, int]:
-        """Return a value that changes whenever a bundle is published."""
-        status = (self._bundle / MANIFEST).stat()
-        return status.st_ino, status.st_mtime_ns
+        The lock marks it as in use, both for later servers and for systemd-tmpfiles.
+        """
+        _delete_abandoned(Path(tempfile.gettempdir()).glob(f"{_PREFIX}*/metrics"))
+        with (
+            tempfile.TemporaryDirectory(prefix=_PREFIX, ignore_cleanup_errors=True) as path,
+            folder_lock(Path(path), shared=True),
+        ):
+            yield cls(Path(path))
 
-    def bundle(self) -> tuple[Bundle, tuple[int, int]]:
-        with self._lock():
-            return Bundle.load(self._bundle), self.stamp()
+    def model(self, number: int) -> "SharedModel":
+        return SharedModel(self.path / f"model-{number}")
 
-    def remember(self, revision: StoredRevision) -> None:
-        write_atomically(
-            self.path / f"{revision.model_version}.json", revision.model_dump_json().encode()
-        )
+    @contextmanager
+    def private_folder(self) -> Iterator[Path]:
+        """Give a worker a folder for its uploads, and delete those of dead workers."""
+        with ExitStack() as stack:
+            with FileLock(self.path / "lock"):
+                _delete_abandoned(self.path.glob("worker-*/uploads"))
+                folder = Path(tempfile.mkdtemp(prefix="worker-", dir=self.path))
+                stack.callback(shutil.rmtree, folder, ignore_errors=True)
+                stack.enter_context(folder_lock(folder, shared=True))
+                (folder / "uploads").mkdir()
+            yield folder / "uploads"
 
-    def recall(self, model_version: str) -> StoredRevision:
-        return StoredRevision.model_validate_json(
-            (self.path / f"{model_version}.json").read_bytes()
-        )
 
-    def join(self) -> Path:
-        """Clear up after dead workers, and return a private folder for this one's uploads."""
-        with self._lock():
-            for folder in self.path.glob("worker-*"):
-                try:
-                    FileLock(folder / "alive", blocking=False).acquire().lock.release()
-                except Timeout:
-                    continue
+class SharedModel:
+    """One model's part of the folder. Each start or reload publishes a new generation of it."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._pointer = path / "generation"
+        path.mkdir(exist_ok=True)
+
+    def lock(self) -> FileLock:
+        """Take turns with other workers and threads at changing or reading the generation."""
+        return FileLock(self._path / "lock")
+
+    def generation(self) -> str:
+        return self._pointer.read_text()
+
+    def manifest(self) -> Manifest:
+        return read_manifest(self._path / self.generation())
+
+    def bundle(self, generation: str) -> Bundle:
+        return Bundle.load(self._path / generation)
+
+    def recall(self, generation: str) -> Registration:
+        stored = (self._path / generation / _REGISTRATION).read_bytes()
+        return Registration.model_validate_json(stored)
+
+    def remember(self, generation: str, registration: Registration) -> None:
+        content = registration.model_dump_json().encode()
+        write_atomically(self._path / generation / _REGISTRATION, content)
+
+    @contextmanager
+    def publishing(self, bundle: Bundle) -> Iterator[str]:
+        """Write a new generation, and make it current if the block succeeds.
+
+        All that needs room on the disk happens before the block ends.
+        """
+        folder = Path(tempfile.mkdtemp(prefix="generation-", dir=self._path))
+        try:
+            for name, content in (bundle.files() | {"pointer": folder.name.encode()}).items():
+                write_atomically(folder / name, content)
+            yield folder.name
+            (folder / "pointer").replace(self._pointer)
+        except BaseException:
+            shutil.rmtree(folder, ignore_errors=True)
+            raise
+        for old in set(self._path.glob("generation-*")) - {folder}:
+            shutil.rmtree(old, ignore_errors=True)
+
+
+def _delete_abandoned(marks: Iterator[Path]) -> None:
+    """Delete each mark's folder if no process holds its lock. Owners lock before they mark."""
+    if os.name != "posix":  # Without locks, a folder in use looks abandoned.
+        return
+    for folder in [mark.parent for mark in marks]:
+        with suppress(OSError), folder_lock(folder, wait=False):
+            if folder.name.startswith("worker-") or (folder / "model-0/generation").is_file():
                 shutil.rmtree(folder)
-            own = self.path / f"worker-{os.getpid()}"
-            own.mkdir()
-            self._alive = FileLock(own / "alive", thread_local=False)
-            self._alive.acquire()
-        return own
-
-    def _lock(self) -> FileLock:
-        return FileLock(self.path / "lock")

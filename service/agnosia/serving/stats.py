@@ -20,7 +20,7 @@ def _share(known: float, unknown: float) -> float | None:
 def trade_off(scores: SampleScores) -> TradeOff:
     known, unknown = scores.known, scores.unknown
     edges = np.linspace(0, max(known.max(initial=1e-6), unknown.max(initial=0)), _BINS + 1)
-    shares = [np.histogram(own, edges)[0] / max(len(own), 1) for own in (known, unknown)]
+    shares = [np.histogram(kind, edges)[0] / max(len(kind), 1) for kind in (known, unknown)]
     correct = np.ones(len(known), bool) if scores.correct is None else scores.correct
     return TradeOff(
         edges=edges.tolist(),

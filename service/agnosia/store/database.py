@@ -1,7 +1,7 @@
 """Connections, transactions and migrations."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import sqlalchemy as sa
@@ -10,7 +10,7 @@ from sqlalchemy import exc
 from agnosia.errors import DataError, UnavailableError
 from agnosia.store.tables import NEWEST, metadata, version
 
-_POSTGRES_LOCK = 0x61676E6F
+_POSTGRES_LOCK = int.from_bytes(b"agno")  # Any number that other programs are unlikely to use.
 
 
 def connect(address: str) -> sa.Engine:
@@ -24,8 +24,9 @@ def connect(address: str) -> sa.Engine:
     if url.get_backend_name() == "sqlite" and url.database not in (None, "", ":memory:"):
         try:
             Path(str(url.database)).parent.mkdir(parents=True, exist_ok=True)
+            _keep_private(Path(str(url.database)))
         except OSError as error:
-            raise UnavailableError(f"The database's folder cannot be made: {error}") from error
+            raise UnavailableError(f"The database cannot be created: {error}") from error
         return sa.create_engine(url, connect_args={"timeout": 10})
     if url.get_backend_name() not in ("postgresql", "postgres"):
         raise DataError("The database must be an SQLite file or a postgresql:// URL.")
@@ -38,6 +39,15 @@ def connect(address: str) -> sa.Engine:
         )
     except ImportError as error:
         raise DataError("PostgreSQL needs Agnosia installed with its [postgres] extra.") from error
+
+
+def _keep_private(file: Path) -> None:
+    """Hide the file, which holds kept images, from other users. SQLite's journals follow it."""
+    if not file.exists():
+        file.touch(0o600)
+    elif file.is_file() and (mode := file.stat().st_mode) & 0o004:
+        with suppress(OSError):  # Only its owner may. A group that can write was chosen on purpose.
+            file.chmod(mode & (0o770 if mode & 0o020 else 0o700))
 
 
 @contextmanager

@@ -1,9 +1,13 @@
-"""Revisions of each model's threshold, and the sample sets that they rest on."""
+"""Revisions of each model's threshold, and the sample sets that they rest on.
+
+One rule gives the threshold in force: it is the revision that an admin last chose for that model
+version, or, if there is none, the calibration of the server's own bundle.
+"""
 
 import hashlib
 import time
 from datetime import UTC, datetime
-from typing import Any
+from typing import Any, NamedTuple, Self
 
 import sqlalchemy as sa
 from pydantic_core import to_json, to_jsonable_python
@@ -16,111 +20,182 @@ from agnosia.schemas.left_out import LeftOut
 from agnosia.store.database import transaction
 from agnosia.store.tables import activations, revisions, sample_sets
 
-_ABANDONED_SECONDS = 60  # A running job writes its progress far more often than this.
+_ABANDONED_SECONDS = 60  # A running job writes its progress twice a second.
+
+# Databases store hashes of these fields, in this order. Never change the list: every bundle would
+# then look recalibrated.
+_KEY_FIELDS = (
+    "threshold",
+    "false_reject_rate",
+    "false_accept_rate",
+    "promise",
+    "basis",
+    "max_false_reject",
+    "max_false_accept",
+    "confidence",
+    "known_samples",
+    "unknown_samples",
+)
+
+
+class ModelKey(NamedTuple):
+    """What the history knows a bundle by."""
+
+    name: str
+    version: str
+    bundle_key: str = ""  # Identifies the bundle's own calibration.
+
+    @classmethod
+    def of(cls, manifest: Manifest) -> Self:
+        calibrations = {
+            precision: {field: getattr(graph.calibration, field) for field in _KEY_FIELDS}
+            for precision, graph in manifest.current_graphs.items()
+        }
+        digest = hashlib.sha256(to_json(calibrations)).hexdigest()
+        return cls(manifest.name, manifest.model_version, digest)
+
+
+class ModelHistory:
+    """One model version's revisions, within a transaction."""
+
+    def __init__(self, connection: sa.Connection, key: ModelKey) -> None:
+        self._connection, self.key = connection, key
+
+    def last_decision(self) -> Any:
+        """Return the newest row of `activations`, or None if no admin has ever decided."""
+        query = activations.select().where(self._owns(activations))
+        return self._connection.execute(query.order_by(activations.c.id.desc()).limit(1)).first()
+
+    def admins_choice(self) -> StoredRevision | None:
+        decision = self.last_decision()
+        if decision is None or not decision.overrides_bundle:
+            return None
+        return self._first(revisions.c.id == decision.revision)
+
+    def bundles_own(self) -> StoredRevision | None:
+        return self._first(revisions.c.bundle_key == self.key.bundle_key)
+
+    def active(self) -> StoredRevision:
+        if revision := self.admins_choice() or self.bundles_own():
+            return revision
+        raise ConflictError("The database has lost this model's history. Reload the model.")
+
+    def newest_first(self) -> list[StoredRevision]:
+        active = self.active().id
+        query = revisions.select().where(self._owns(revisions)).order_by(revisions.c.id.desc())
+        return [_revision(row, active=row.id == active) for row in self._connection.execute(query)]
+
+    def add_bundles_own(self, manifest: Manifest) -> StoredRevision:
+        """Enter the bundle's calibration, unless it is there already. This activates nothing."""
+        if revision := self.bundles_own():
+            return revision
+        scores = manifest.stored_scores
+        count = len(scores["fp32"].known) + len(scores["fp32"].unknown)
+        samples = SampleSet(model_version=self.key.version, total=count)
+        samples = _write_samples(self._connection, samples.finished(scores, LeftOut()), scores)
+        calibrations = {key: graph.calibration for key, graph in manifest.current_graphs.items()}
+        return self._insert(calibrations, samples.id, bundle_key=self.key.bundle_key)
+
+    def add(
+        self, calibrations: Calibrations, sample_set: int, carried_from: int | None = None
+    ) -> StoredRevision:
+        """Add and activate an admin's revision."""
+        added = self._insert(
+            calibrations, sample_set, model=self.key.name, carried_from=carried_from
+        )
+        return self.activate(added.id)
+
+    def activate(self, revision: int) -> StoredRevision:
+        row = _find(self._connection, revisions.select(), revisions, revision, "revision")
+        _check_model(f"Revision {revision}", row.model_version, self.key.version)
+        _check_model(f"Revision {revision}", row.model or self.key.name, self.key.name)
+        decision = activations.insert().values(
+            model=self.key.name,
+            model_version=self.key.version,
+            revision=row.id,
+            overrides_bundle=row.bundle_key != self.key.bundle_key,
+            bundle_key=self.key.bundle_key,
+        )
+        self._connection.execute(decision)
+        return _revision(row, active=True)
+
+    def _insert(
+        self, calibrations: Calibrations, sample_set: int, **columns: Any
+    ) -> StoredRevision:
+        insert = revisions.insert().values(
+            model_version=self.key.version,
+            created_at=time.time(),
+            sample_set=sample_set,
+            calibrations=to_jsonable_python(calibrations),
+            **columns,
+        )
+        return _revision(self._connection.execute(insert.returning(revisions)).one(), active=True)
+
+    def _first(self, condition: sa.ColumnElement[bool]) -> StoredRevision | None:
+        query = revisions.select().where(self._owns(revisions), condition)
+        row = self._connection.execute(query).first()
+        return None if row is None else _revision(row, active=True)
+
+    def _owns(self, table: sa.Table) -> sa.ColumnElement[bool]:
+        named = sa.or_(table.c.model.is_(None), table.c.model == self.key.name)
+        return sa.and_(table.c.model_version == self.key.version, named)
 
 
 class History:
+    """Every model's history. Each call is one transaction."""
+
     def __init__(self, engine: sa.Engine) -> None:
-        self._engine = engine
+        self.engine = engine
 
     def close(self) -> None:
-        self._engine.dispose()
+        self.engine.dispose()
 
-    def register(self, manifest: Manifest) -> None:
-        """Add and activate a bundle's own calibration, the first time that it is seen."""
-        scores = {key: graph.samples for key, graph in manifest.current_graphs.items()}
-        with transaction(self._engine, write=True) as connection:
-            if not _is_registered(connection, manifest):
-                count = len(scores["fp32"].known) + len(scores["fp32"].unknown)
-                samples = SampleSet(model_version=manifest.model_version, total=count)
-                samples = _write_samples(connection, samples.finished(scores, LeftOut()), scores)
-                _add_revision(
-                    connection, _own_calibrations(manifest), samples, _bundle_key(manifest)
-                )
+    def active(self, key: ModelKey) -> StoredRevision:
+        with transaction(self.engine) as connection:
+            return ModelHistory(connection, key).active()
 
-    def would_use_default(self, manifest: Manifest) -> bool:
-        """Tell whether serving this bundle would put its own threshold in force."""
-        with transaction(self._engine) as connection:
-            if not _is_registered(connection, manifest):
-                return True
-        return self.active(manifest.model_version).source == "bundle"
-
-    def active(self, model_version: str) -> StoredRevision:
-        with transaction(self._engine) as connection:
-            query = revisions.select().where(revisions.c.id == _active_id(model_version))
-            row = connection.execute(query).first()
-        if row is None:
-            raise ConflictError("The database has lost this model's history. Reload the model.")
-        return _revision(row, active=True)
-
-    def revisions(self, model_version: str) -> list[StoredRevision]:
-        """List a model's revisions, newest first."""
-        query = (
-            sa.select(revisions, (revisions.c.id == _active_id(model_version)).label("active"))
-            .where(revisions.c.model_version == model_version)
-            .order_by(revisions.c.id.desc())
-        )
-        with transaction(self._engine) as connection:
-            return [_revision(row, active=row.active) for row in connection.execute(query)]
+    def revisions(self, key: ModelKey) -> list[StoredRevision]:
+        with transaction(self.engine) as connection:
+            return ModelHistory(connection, key).newest_first()
 
     def add(
-        self, calibrations: Calibrations, samples: SampleSet, scores: ScoresByGraph
+        self, key: ModelKey, calibrations: Calibrations, samples: SampleSet, scores: ScoresByGraph
     ) -> StoredRevision:
         """Add and activate a revision. A sample set without an id is stored with it."""
-        with transaction(self._engine, write=True) as connection:
+        with transaction(self.engine, write=True) as connection:
             if not samples.id:
                 samples = _write_samples(connection, samples, scores)
-            return _add_revision(connection, calibrations, samples, None)
+            return ModelHistory(connection, key).add(calibrations, samples.id)
 
-    def activate(self, revision: int, model_version: str) -> StoredRevision:
-        with transaction(self._engine, write=True) as connection:
-            row = _find(connection, revisions.select(), revisions, revision, "revision")
-            _check_model(f"Revision {revision}", row.model_version, model_version)
-            return _activate(connection, row)
+    def activate(self, key: ModelKey, revision: int) -> StoredRevision:
+        with transaction(self.engine, write=True) as connection:
+            return ModelHistory(connection, key).activate(revision)
 
     def write_samples(self, samples: SampleSet, scores: ScoresByGraph | None = None) -> SampleSet:
         """Store a new sample set, or update the one with its id."""
-        with transaction(self._engine, write=True) as connection:
+        with transaction(self.engine, write=True) as connection:
             return _write_samples(connection, samples, scores)
 
     def samples(self, sample_set: int) -> SampleSet:
         query = sa.select(sample_sets.c.state, sample_sets.c.updated_at)
-        with transaction(self._engine) as connection:
+        with transaction(self.engine) as connection:
             row = _find(connection, query, sample_sets, sample_set, "sample set")
         samples = SampleSet(id=sample_set, **row.state)
         if samples.status == "running" and time.time() - row.updated_at > _ABANDONED_SECONDS:
             return samples.failed("The worker stopped while scoring. Upload the samples again.")
         return samples
 
-    def scores(self, sample_set: int, model_version: str) -> tuple[SampleSet, ScoresByGraph]:
+    def scores(self, key: ModelKey, sample_set: int | None) -> tuple[SampleSet, ScoresByGraph]:
+        """Return a sample set, by default the active revision's, and its scores."""
+        sample_set = self.active(key).sample_set if sample_set is None else sample_set
         samples = self.samples(sample_set)
-        _check_model(f"Sample set {sample_set}", samples.model_version, model_version)
+        _check_model(f"Sample set {sample_set}", samples.model_version, key.version)
         if samples.status != "done":
             raise ConflictError(f"Sample set {sample_set} has the status {samples.status!r}.")
         query = sa.select(sample_sets.c.scores).where(sample_sets.c.id == sample_set)
-        with transaction(self._engine) as connection:
+        with transaction(self.engine) as connection:
             stored = connection.execute(query).scalar_one()
-        return samples, {key: SampleScores(**scores) for key, scores in stored.items()}
-
-
-def _own_calibrations(manifest: Manifest) -> Calibrations:
-    return {key: graph.calibration for key, graph in manifest.current_graphs.items()}
-
-
-def _bundle_key(manifest: Manifest) -> str:
-    return hashlib.sha256(to_json(_own_calibrations(manifest))).hexdigest()
-
-
-def _is_registered(connection: sa.Connection, manifest: Manifest) -> bool:
-    query = sa.select(revisions.c.id).filter_by(
-        model_version=manifest.model_version, bundle_key=_bundle_key(manifest)
-    )
-    return connection.scalar(query) is not None
-
-
-def _active_id(model_version: str) -> sa.ScalarSelect[Any]:
-    query = sa.select(activations.c.revision).filter_by(model_version=model_version)
-    return query.order_by(activations.c.id.desc()).limit(1).scalar_subquery()
+        return samples, {graph: SampleScores(**scores) for graph, scores in stored.items()}
 
 
 def _find(connection: sa.Connection, query: Any, table: sa.Table, key: int, noun: str) -> Any:
@@ -148,29 +223,6 @@ def _write_samples(
     return samples.model_copy(update={"id": connection.scalar(values.returning(sample_sets.c.id))})
 
 
-def _add_revision(
-    connection: sa.Connection,
-    calibrations: Calibrations,
-    samples: SampleSet,
-    bundle_key: str | None,
-) -> StoredRevision:
-    insert = revisions.insert().values(
-        model_version=samples.model_version,
-        created_at=time.time(),
-        bundle_key=bundle_key,
-        sample_set=samples.id,
-        calibrations=to_jsonable_python(calibrations),
-    )
-    return _activate(connection, connection.execute(insert.returning(revisions)).one())
-
-
-def _activate(connection: sa.Connection, row: Any) -> StoredRevision:
-    connection.execute(
-        activations.insert().values(model_version=row.model_version, revision=row.id)
-    )
-    return _revision(row, active=True)
-
-
 def _revision(row: Any, *, active: bool) -> StoredRevision:
     return StoredRevision(
         id=row.id,
@@ -179,5 +231,6 @@ def _revision(row: Any, *, active: bool) -> StoredRevision:
         created_at=datetime.fromtimestamp(row.created_at, UTC),
         source="bundle" if row.bundle_key else "admin",
         sample_set=row.sample_set,
+        carried_from=row.carried_from,
         calibrations=row.calibrations,
     )

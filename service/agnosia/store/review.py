@@ -26,21 +26,25 @@ class Entry(NamedTuple):
 
 
 class ReviewQueue:
-    """Holds `size` undecided images of each model. A decided one stays until it is deleted."""
+    """Holds `size` undecided images of one model. A decided one stays until it is deleted.
 
-    def __init__(self, engine: sa.Engine, size: int) -> None:
+    `key` names the queue. A model's later versions get the same one: see `succession`.
+    """
+
+    def __init__(self, engine: sa.Engine, key: str, size: int) -> None:
         self._engine = engine
+        self._key = key
         self.size = size
 
     def add(self, image: bytes, verdict: Verdict, sketch: Floats) -> None:
         """Keep an image once, and drop the oldest undecided ones that no longer fit."""
-        key = {"model": verdict.model, "digest": hashlib.sha256(image).hexdigest()[:16]}
-        undecided = sa.select(table.c.id).filter_by(model=verdict.model, decided=False)
+        identity = {"model": self._key, "digest": hashlib.sha256(image).hexdigest()[:16]}
+        undecided = sa.select(table.c.id).filter_by(model=self._key, decided=False)
         with transaction(self._engine, write=True) as connection:
-            if connection.scalar(sa.select(table.c.id).filter_by(**key)):
+            if connection.scalar(sa.select(table.c.id).filter_by(**identity)):
                 return
             row = table.insert().values(
-                **key,
+                **identity,
                 model_version=verdict.model_version,
                 created_at=time.time(),
                 verdict=verdict.model_dump(include=set(KeptImage.model_fields)),
@@ -51,12 +55,12 @@ class ReviewQueue:
             oldest = undecided.order_by(table.c.id.desc()).offset(self.size)
             connection.execute(table.delete().where(table.c.id.in_(oldest)))
 
-    def entries(self, model: str) -> list[Entry]:
+    def entries(self) -> list[Entry]:
         """List all but the pixels, newest first."""
         query = sa.select(*(column for column in table.c if column is not table.c.image))
         with transaction(self._engine) as connection:
             rows = connection.execute(
-                query.filter_by(model=model).order_by(table.c.id.desc())
+                query.filter_by(model=self._key).order_by(table.c.id.desc())
             ).all()
         return [
             Entry(
@@ -71,24 +75,26 @@ class ReviewQueue:
             for r in rows
         ]
 
-    def image(self, model: str, number: int) -> bytes:
-        query = sa.select(table.c.image).filter_by(model=model, id=number)
+    def image(self, number: int) -> bytes:
+        query = sa.select(table.c.image).filter_by(model=self._key, id=number)
         with transaction(self._engine) as connection:
             image: bytes | None = connection.scalar(query)
         if image is None:
             raise NotFoundError(f"The review queue has no image {number}.")
         return image
 
-    def decide(self, model: str, numbers: list[int], label: str | None, *, decided: bool) -> int:
+    def decide(self, numbers: list[int], label: str | None, *, decided: bool) -> int:
         change = table.update().values(decided=decided, label=label)
-        return self._change(change, model, numbers)
+        return self._change(change, numbers)
 
-    def delete(self, model: str, numbers: list[int]) -> int:
-        return self._change(table.delete(), model, numbers)
+    def delete(self, numbers: list[int]) -> int:
+        return self._change(table.delete(), numbers)
 
-    def decided(self, model: str) -> Iterator[tuple[str | None, str, bytes]]:
+    def decided(self) -> Iterator[tuple[str | None, str, bytes]]:
         """Yield each decided image's label, digest and file, in short transactions."""
-        query = sa.select(table).filter_by(model=model, decided=True).order_by(table.c.id).limit(50)
+        query = (
+            sa.select(table).filter_by(model=self._key, decided=True).order_by(table.c.id).limit(50)
+        )
         last = 0
         while True:
             with transaction(self._engine) as connection:
@@ -97,7 +103,7 @@ class ReviewQueue:
             last = rows[-1].id
             yield from ((row.label, row.digest, row.image) for row in rows)
 
-    def _change(self, change: sa.Update | sa.Delete, model: str, numbers: list[int]) -> int:
+    def _change(self, change: sa.Update | sa.Delete, numbers: list[int]) -> int:
         with transaction(self._engine, write=True) as connection:
-            chosen = change.where(table.c.model == model, table.c.id.in_(numbers))
+            chosen = change.where(table.c.model == self._key, table.c.id.in_(numbers))
             return connection.execute(chosen).rowcount

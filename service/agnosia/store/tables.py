@@ -12,9 +12,10 @@ from sqlalchemy import (
     String,
     Table,
     UniqueConstraint,
+    true,
 )
 
-NEWEST = "1"
+NEWEST = "2"
 
 metadata = MetaData()
 
@@ -39,23 +40,42 @@ revisions = Table(
     Column("bundle_key", String),  # Identifies a bundle's own calibration; null for an admin's.
     Column("sample_set", ForeignKey("sample_sets.id"), nullable=False),
     Column("calibrations", JSON, nullable=False),  # By precision, as the scores are.
+    Column("model", String),  # The model's name. Null stands for every name of that version.
+    Column("carried_from", Integer),
     UniqueConstraint("model_version", "bundle_key"),
 )
 
-# Only ever appended to, so concurrent calls cannot lose each other's work. The last row rules.
+# Admins' decisions. Only ever appended to, so concurrent calls cannot lose each other's work.
+# A model version's last row rules.
 activations = Table(
     "activations",
     metadata,
     Column("id", Integer, primary_key=True),
     Column("model_version", String, nullable=False, index=True),
     Column("revision", ForeignKey("revisions.id"), nullable=False),
+    Column("model", String),  # As in revisions.
+    # If false, the admin went back to the default: each server uses its own bundle's calibration.
+    Column("overrides_bundle", Boolean, nullable=False, server_default=true()),
+    Column("bundle_key", String),  # The calibration that the bundle had at the time.
+)
+
+# Which model versions each folder has held, in order. It tells what replaces what.
+servings = Table(
+    "servings",
+    metadata,
+    Column("id", Integer, primary_key=True),
+    Column("folder", String, nullable=False, index=True),
+    Column("model", String, nullable=False),
+    Column("model_version", String, nullable=False),
+    Column("classes", JSON, nullable=False),
+    Column("review_queue", String, nullable=False),
 )
 
 kept_images = Table(
     "kept_images",
     metadata,
     Column("id", Integer, primary_key=True),
-    Column("model", String, nullable=False),  # Its name, so the queue outlasts a retraining.
+    Column("model", String, nullable=False),  # The `review_queue` of its servings.
     Column("model_version", String, nullable=False),
     Column("digest", String, nullable=False),
     Column("created_at", Double, nullable=False),

@@ -1,19 +1,70 @@
-"""Writing a file so that no reader ever sees a part of it."""
+"""Writing a file so that no reader ever sees a part of it, and locking a folder."""
 
 import os
 import secrets
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
+if sys.platform != "win32":
+    import fcntl
 
-def write_atomically(path: Path, content: bytes, *, durable: bool = False) -> None:
-    """Write beside `path`, then rename. `durable` waits for the disk first."""
-    partial = path.with_name(f".{path.name}.{secrets.token_hex(4)}")
+
+def write_atomically(
+    path: Path, content: bytes, *, durable: bool = False, private: bool = False
+) -> None:
+    """Write beside `path`, then rename. An error, such as a full disk, names `path`.
+
+    `durable` waits for the disk first. A `private` file is for its owner only.
+    """
+    partial = path.with_name(f".{secrets.token_hex(8)}.partial")
+    mode = 0o600 if private else 0o666
     try:
-        with partial.open("wb") as file:
+        nameless = _open_nameless(path.parent, mode)
+        flags = os.O_WRONLY | os.O_CREAT | getattr(os, "O_BINARY", 0)
+        descriptor = os.open(partial, flags, mode) if nameless is None else nameless
+        with os.fdopen(descriptor, "wb") as file:
             file.write(content)
+            file.flush()
             if durable:
-                file.flush()
                 os.fsync(file.fileno())
+            if nameless is not None:
+                # Only with a descriptor for its source does Python follow the link.
+                os.link(f"/proc/self/fd/{nameless}", partial, src_dir_fd=nameless)
         partial.replace(path)
+    except OSError as error:
+        raise OSError(error.errno, error.strerror, str(path)) from error
     finally:
-        partial.unlink(missing_ok=True)
+        with suppress(OSError):
+            partial.unlink()
+
+
+@contextmanager
+def folder_lock(folder: Path, *, shared: bool = False, wait: bool = True) -> Iterator[None]:
+    """Hold an advisory lock that adds no file, and ends with the process. Windows has none.
+
+    Without `wait`, raise BlockingIOError if someone else holds it.
+    """
+    if sys.platform == "win32":
+        yield
+        return
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        kind = fcntl.LOCK_SH if shared else fcntl.LOCK_EX
+        try:
+            fcntl.flock(descriptor, kind if wait else kind | fcntl.LOCK_NB)
+        except OSError:
+            if not wait:  # Otherwise the file system, as NFS does, refuses to lock folders.
+                raise
+        yield
+    finally:
+        os.close(descriptor)
+
+
+def _open_nameless(folder: Path, mode: int) -> int | None:
+    """Open a file that vanishes if the process is killed, where the system has such files."""
+    if sys.platform == "linux" and Path("/proc/self/fd").exists():
+        with suppress(OSError):
+            return os.open(folder, os.O_TMPFILE | os.O_WRONLY, mode)
+    return None

@@ -8,7 +8,6 @@ BATCH_IMAGES = 1_000
 JSON_BYTES = MIB
 
 SAMPLE_BYTES = 64 * 1024 * MIB  # Uploaded or unpacked. Samples wait on disk, not in memory.
-ZIP_INDEX_BYTES = 64 * MIB
 SAMPLE_JOBS = 2
 
 QUEUED_REQUESTS = 256

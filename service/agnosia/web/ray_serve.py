@@ -3,8 +3,7 @@
 serve run agnosia.web.ray_serve:application max_replicas=8 gpus=0.25
 """
 
-import tempfile
-from pathlib import Path
+from contextlib import ExitStack
 
 from fastapi import FastAPI
 from pydantic import BaseModel, ConfigDict, Field
@@ -15,9 +14,8 @@ from agnosia.serving.logs import log
 from agnosia.serving.shared_directory import SharedDirectory
 from agnosia.web import limits
 from agnosia.web.app import create_app
-from agnosia.web.process.supervisor import prepare
 from agnosia.web.settings import Settings
-from agnosia.web.worker import Worker
+from agnosia.web.worker import Worker, prepare
 
 
 class Scaling(BaseModel):
@@ -56,9 +54,9 @@ def _replica_app(scaling: Scaling) -> FastAPI:
     if not settings.database.get_secret_value().startswith("postgres"):
         raise DataError("Replicas share their threshold: set AGNOSIA_DATABASE to a PostgreSQL URL.")
     log.setLevel(settings.log_level.upper())
-    folder = tempfile.TemporaryDirectory(prefix="agnosia-")
-    shared = SharedDirectory(Path(folder.name))
+    resources = ExitStack()
+    shared = resources.enter_context(SharedDirectory.create())
     prepare(settings, shared)
     app = create_app(Worker(settings, shared, scaling.cpus, reloadable=False))
-    app.state.folder = folder  # It goes when the replica does.
+    app.state.resources = resources  # The folder goes when the replica does.
     return app

@@ -1,89 +1,115 @@
 """The parts of one running worker, and the threads that keep them current."""
 
-import multiprocessing
-import signal
 import threading
 from collections.abc import Callable
-from dataclasses import dataclass
-from pathlib import Path
+from contextlib import ExitStack, closing
+from functools import partial
 
 import numpy as np
-from fastapi import Request
 
+from agnosia.errors import DataError, NotFoundError
 from agnosia.model.bundle import Bundle
 from agnosia.model.classifier import Classifier
-from agnosia.serving.batching import Batcher
-from agnosia.serving.deployment import POLL_SECONDS, Deployment
+from agnosia.serving.deployment import Deployment, publish
+from agnosia.serving.hosted_model import HostedModel
 from agnosia.serving.logs import log
 from agnosia.serving.metrics import Monitor
 from agnosia.serving.review_writer import ReviewWriter
 from agnosia.serving.shared_directory import SharedDirectory
-from agnosia.store.database import connect
+from agnosia.store.database import connect, migrate
 from agnosia.store.history import History
-from agnosia.store.review import ReviewQueue
+from agnosia.store.succession import Arrival
 from agnosia.web import limits
 from agnosia.web.settings import Settings
 
+_POLL_SECONDS = 0.2  # Well within the second in which a change must reach every worker.
 
-@dataclass
+
+def prepare(settings: Settings, shared: SharedDirectory) -> list[Bundle]:
+    """Before any worker starts, verify the bundles, enter them in the database and share them."""
+    bundles = [Bundle.load(folder) for folder in settings.bundle]
+    names = [bundle.manifest.name for bundle in bundles]
+    for number, name in enumerate(names):
+        if (first := names.index(name)) < number:
+            raise DataError(
+                f"{settings.bundle[first]} and {settings.bundle[number]} are both named {name!r}, "
+                "so requests could not choose. A bundle is named after the folder that it was "
+                "trained into: train one into another, or give each a server."
+            )
+    with closing(History(connect(settings.database.get_secret_value()))) as history:
+        migrate(history.engine)
+        for number, (folder, bundle) in enumerate(zip(settings.bundle, bundles, strict=True)):
+            arrival = Arrival(bundle.manifest, folder, "start", settings.force)
+            publish(bundle, arrival, history, shared.model(number))
+    return bundles
+
+
 class Worker:
-    settings: Settings
-    shared: SharedDirectory
-    threads: int
-    reloadable: bool = True  # Not where the other replicas would never hear of it.
+    """`threads` is its share of the cores. It is not `reloadable` where others would not follow."""
 
-    def __post_init__(self) -> None:
-        self.uploads: Path = self.shared.join()
-        self.monitor = Monitor(self.shared.metrics)
+    def __init__(
+        self, settings: Settings, shared: SharedDirectory, threads: int, *, reloadable: bool = True
+    ) -> None:
+        self.settings = settings
+        self.reloadable = reloadable
         self.stopping = threading.Event()
         self.job_slots = threading.BoundedSemaphore(limits.SAMPLE_JOBS)
-        database = connect(self.settings.database.get_secret_value())
-        history, keep = History(database), self.settings.keep
-        self.review_writer = ReviewWriter(ReviewQueue(database, keep)) if keep else None
-        self.deployment = Deployment(self.settings.bundle, self.shared, history, self._load)
+        self.monitor = Monitor(shared.metrics / "server")  # For routes that concern no model.
+        self._threads = threads
+        self._resources = ExitStack()
+        self.uploads = self._resources.enter_context(shared.private_folder())
+        self.history = History(connect(settings.database.get_secret_value()))
+        self._resources.callback(self.history.close)
+        self.models = [
+            HostedModel(
+                Deployment(folder, shared.model(number), self.history, self._start_classifier),
+                Monitor(shared.metrics / f"model-{number}"),
+                ReviewWriter(self.history.engine, settings.keep) if settings.keep else None,
+            )
+            for number, folder in enumerate(settings.bundle)
+        ]
+
+    def model(self, name: str | None) -> HostedModel:
+        """Find a model by its name. Without a name, it is the first."""
+        for model in self.models:
+            if name is None or model.name == name:
+                return model
+        names = ", ".join(repr(model.name) for model in self.models)
+        only = "only the model" if len(self.models) == 1 else "only the models"
+        raise NotFoundError(f"This server has {only} {names}.")
 
     def start(self) -> None:
-        runners = self.threads if self.deployment.served.classifier.device == "cpu" else 1
-        # A second decoder even on one core, so that a huge image does not hold up small ones.
-        self.batcher = Batcher(
-            max(self.threads, 2), runners, self.monitor, self.review_writer, self._engine_failed
-        )
-        deployment = self.deployment
-        duties = deployment.follow_history, deployment.follow_bundle, self.monitor.flush
-        for duty in (*duties, _follow_parent):
-            threading.Thread(target=self._repeat, args=(duty,), daemon=True).start()
+        duties: list[Callable[[], None]] = [self._flush_metrics]
+        for model in self.models:
+            model.start(self._threads, self._has_one_request)
+            duties += model.deployment.follow_history, model.deployment.follow_bundle
+        for duty in duties:
+            threading.Thread(target=partial(self._repeat, duty), daemon=True).start()
 
     def stop(self) -> None:
         self.stopping.set()
-        self.batcher.close()
+        for model in self.models:
+            model.stop()
         self.monitor.flush()
-        if self.review_writer:
-            self.review_writer.close()
-        self.deployment.history.close()
+        self._resources.close()
 
-    def _load(self, bundle: Bundle) -> Classifier:
-        classifier = Classifier(bundle, self.settings.device, self.threads, self.settings.precision)
+    def _start_classifier(self, bundle: Bundle) -> Classifier:
+        settings = self.settings
+        classifier = Classifier(bundle, settings.device, self._threads, settings.precision)
         classifier.classify(np.zeros(bundle.manifest.input.shape, np.uint8))  # Warms it up.
         return classifier
 
-    def _engine_failed(self) -> None:
-        self.deployment.engine_works = False
+    def _has_one_request(self) -> bool:
+        return sum(model.admitted.requests for model in self.models) == 1
+
+    def _flush_metrics(self) -> None:
+        self.monitor.flush()
+        for model in self.models:
+            model.flush_metrics()
 
     def _repeat(self, duty: Callable[[], None]) -> None:
-        while not self.stopping.wait(POLL_SECONDS):
+        while not self.stopping.wait(_POLL_SECONDS):
             try:
                 duty()
             except Exception:
                 log.exception("A background duty failed.")
-
-
-def worker_of(request: Request) -> Worker:
-    worker: Worker = request.app.state.worker
-    return worker
-
-
-def _follow_parent() -> None:
-    """A worker whose supervisor was killed must free the port."""
-    parent = multiprocessing.parent_process()
-    if parent is not None and not parent.is_alive():
-        signal.raise_signal(signal.SIGTERM)

@@ -59,7 +59,7 @@ def test_the_version_follows_the_classes_and_not_the_calibration(copy, tmp_path)
     assert other.manifest.model_version != bundle.manifest.model_version
 
 
-@pytest.mark.parametrize("writes", [0, 1])
+@pytest.mark.parametrize("writes", range(5))
 def test_an_interrupted_save_leaves_the_old_bundle_whole(copy, monkeypatch, writes):
     old = Bundle.load(copy)
     graph = old.manifest.graphs["fp32"]
@@ -78,7 +78,8 @@ def test_an_interrupted_save_leaves_the_old_bundle_whole(copy, monkeypatch, writ
     assert Bundle.load(copy).graphs == old.graphs
     new.save(copy)
     assert Bundle.load(copy).graphs == new.graphs
-    assert len(list(copy.iterdir())) == 2
+    assert {file.name for file in copy.iterdir()} == {*new.files(), "previous"}
+    assert Bundle.load(copy / "previous").graphs == old.graphs
 
 
 @pytest.mark.parametrize("name", ["holiday.jpg", "manifest.json"])

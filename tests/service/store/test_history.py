@@ -9,11 +9,13 @@ from alembic.migration import MigrationContext
 
 from agnosia.calibration.thresholds import calibrate_each
 from agnosia.errors import DataError, UnavailableError
+from agnosia.model.bundle import digits_path
 from agnosia.schemas.calibration import Target
 from agnosia.schemas.history import SampleSet
 from agnosia.store import history
 from agnosia.store.database import connect, migrate, upgrade
-from agnosia.store.history import History
+from agnosia.store.history import History, ModelKey
+from agnosia.store.succession import Arrival, register
 from agnosia.store.tables import NEWEST, metadata, version
 from support import Server, run, wait_for
 
@@ -46,13 +48,19 @@ def test_migrations_give_the_declared_tables_and_refuse_a_newer_database(databas
 
 def test_concurrent_writers_lose_nothing_and_register_a_bundle_once(database, digits):
     store, manifest = History(database), digits.manifest
+    key = ModelKey.of(manifest)
+
+    def start(manifest):
+        with register(database, Arrival(manifest, digits_path(), "start")):
+            pass
+
     with ThreadPoolExecutor(8) as pool:
-        list(pool.map(store.register, [manifest] * 8))
-        samples, scores = store.scores(1, manifest.model_version)
-        wanted = [calibrate_each(scores, Target(threshold=n / 7)) for n in range(40)]
-        added = list(pool.map(lambda calibration: store.add(calibration, samples, scores), wanted))
-    store.register(manifest)
-    revisions = store.revisions(manifest.model_version)
+        list(pool.map(start, [manifest] * 8))
+        samples, scores = store.scores(key, 1)
+        wanted = [calibrate_each(scores, Target(threshold=(n + 1) / 7)) for n in range(40)]
+        added = list(pool.map(lambda chosen: store.add(key, chosen, samples, scores), wanted))
+    start(manifest)
+    revisions = store.revisions(key)
     assert [r.id for r in revisions] == list(range(41, 0, -1))
     assert [r.active for r in revisions] == [True] + [False] * 40
     assert {r.id: r.calibrations for r in revisions[:40]} == {r.id: r.calibrations for r in added}

@@ -43,7 +43,7 @@ def start_node(folder, *arguments):
 
 
 def answered(folder):
-    totals = (json.loads(file.read_text()) for file in folder.glob("agnosia-*/metrics/[0-9]*"))
+    totals = (json.loads(file.read_text()) for file in folder.glob("agnosia-*/metrics/*/[0-9]*"))
     return sum(sum(counts) for own in totals for counts in own["verdicts"].values())
 
 

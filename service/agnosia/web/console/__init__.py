@@ -6,6 +6,7 @@ from fastapi import APIRouter
 from fastapi.responses import FileResponse
 
 from agnosia.errors import NotFoundError
+from agnosia.web.transport.policy import Policy
 
 _TYPES = {
     ".html": "text/html",
@@ -27,12 +28,14 @@ router = APIRouter(include_in_schema=False)
 
 
 @router.get("/")
+@Policy(open=True)
 async def page() -> FileResponse:
     return await asset("index.html")
 
 
-@router.get("/console/{name}")
-async def asset(name: str) -> FileResponse:
-    if name not in _FILES:
+@router.get("/console/{file}")
+@Policy(open=True)
+async def asset(file: str) -> FileResponse:
+    if file not in _FILES:
         raise NotFoundError("The console has no such file.")
-    return FileResponse(_FILES[name], headers=_HEADERS, media_type=_TYPES[_FILES[name].suffix])
+    return FileResponse(_FILES[file], headers=_HEADERS, media_type=_TYPES[_FILES[file].suffix])

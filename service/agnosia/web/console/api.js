@@ -6,11 +6,22 @@ export const token = {
   forget: () => sessionStorage.removeItem("agnosia-token"),
 };
 
+/** The model that `?model=` names. Without one, the server's first answers. */
+export const chosenModel = new URLSearchParams(location.search).get("model");
+
+/** Turn a route of the first model into the same route of the chosen one. */
+function ofChosenModel(path) {
+  if (chosenModel === null || path === "models") return path;
+  const named = `models/${encodeURIComponent(chosenModel)}`;
+  if (path.startsWith("admin/")) return `admin/${named}${path.slice("admin".length)}`;
+  return path === "model" ? named : `${named}/${path}`;
+}
+
 /** Resolve to the answer's JSON, or with `blob` its file. Only XMLHttpRequest reports uploads. */
 export function call(path, { body, json, blob, progress } = {}) {
   return new Promise((resolve, reject) => {
     const request = new XMLHttpRequest();
-    request.open(body || json ? "POST" : "GET", path);
+    request.open(body || json ? "POST" : "GET", ofChosenModel(path));
     request.responseType = "blob";
     if (token.get()) {
       const bytes = new TextEncoder().encode(token.get());

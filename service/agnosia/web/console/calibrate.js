@@ -50,6 +50,7 @@ async function useSamples(chosen) {
   tradeOff = await call(`admin/samples/${chosen.id}/scores`);
   samples = chosen;
   const { unreadable, seen_in_training, duplicates, from_review } = samples.left_out;
+  const { remarks, not_used, known_and_unknown } = samples.left_out;
   const reasons = [
     [seen_in_training, "that training saw"],
     [duplicates, "that repeat others"],
@@ -57,7 +58,11 @@ async function useSamples(chosen) {
   ];
   const notes = [
     ...reasons.filter(([n]) => n).map(([n, why]) => `Left out ${n} ${why}.`),
+    ...known_and_unknown.map((names) => `Left out, as both known and unknown: ${names}`),
+    ...not_used.map((reason) => `Left out ${reason}`),
     ...unreadable,
+    ...remarks,
+    ...(samples.kept ? [`The ${samples.kept} samples are the earlier ones.`] : []),
   ];
   $("left-out").replaceChildren(...notes.map((note) => html("li", {}, note)));
   $("sample-set").textContent =
@@ -169,8 +174,10 @@ function followSlider() {
 async function scoreUpload() {
   const form = new FormData();
   for (const kind of ["known", "unknown"])
-    for (const file of $(kind).files) form.append(kind, file);
+    for (const file of $(kind).files)
+      form.append(kind, file, file.webkitRelativePath || file.name);
   if (form.keys().next().done) throw new Error("Choose known or unknown samples first.");
+  form.append("sample_set", samples.id); // A kind that is not uploaded stays as the charts show it.
   const report = (stage, share) => {
     $("stage").textContent = stage;
     $("progress").value = share;

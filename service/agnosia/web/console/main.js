@@ -1,6 +1,6 @@
-import { call, token } from "./api.js";
+import { call, chosenModel, token } from "./api.js";
 import * as calibrate from "./calibrate.js";
-import { $, count, reporting } from "./dom.js";
+import { $, count, html, reporting } from "./dom.js";
 import * as review from "./review.js";
 import * as trying from "./try.js";
 import * as watch from "./watch.js";
@@ -14,6 +14,18 @@ function reveal(name) {
   for (const section of sections) section.hidden = section.dataset.view !== name;
 }
 
+function offerModels(models) {
+  const names = models.map(({ model }) => model);
+  $("models").replaceChildren(...names.map((name) => html("option", { value: name }, name)));
+  $("models").value = chosenModel ?? names[0];
+  $("models").hidden = names.length === 1 && $("models").value === names[0];
+}
+
+// The page loads again, so that no view keeps anything of the other model.
+$("models").onchange = () => {
+  location.search = new URLSearchParams({ model: $("models").value });
+};
+
 const show = reporting(async () => {
   const name = current();
   for (const link of document.querySelectorAll("nav a")) {
@@ -21,6 +33,7 @@ const show = reporting(async () => {
   }
   reveal(null);
   $("sign-in").hidden = true;
+  offerModels(await call("models"));
   const model = await call("model");
   $("model").textContent = `${model.model} · ${count(model.classes.length, "class", "classes")}`;
   await views[name].open(model);

@@ -1,101 +1,140 @@
-"""The supervisor: it checks the bundle and the database, then keeps the workers running."""
+"""The supervisor: it checks the bundles and the database, then keeps the workers running."""
 
 import gc
-import logging
+import logging.config
 import math
 import multiprocessing
-import os
-import socket
+import signal
 import sys
-import tempfile
-from contextlib import closing
-from functools import partial
-from pathlib import Path
+import time
+from collections.abc import Callable
+from contextlib import ExitStack
+from multiprocessing.connection import wait
 
-import uvicorn
-from fastapi import FastAPI
-from uvicorn import _subprocess
-from uvicorn.config import STARTUP_FAILURE
-from uvicorn.supervisors import Multiprocess
-
-from agnosia.errors import AgnosiaError, UnavailableError
-from agnosia.model.bundle import Bundle
+from agnosia.errors import UnavailableError
 from agnosia.model.engine import has_nvidia_driver
 from agnosia.serving.logs import log, log_config
 from agnosia.serving.shared_directory import SharedDirectory
-from agnosia.store.database import connect, migrate
-from agnosia.store.history import History
 from agnosia.system.hardware import cores
-from agnosia.web.app import create_app
-from agnosia.web.process.sockets import OneWriteProtocol, for_worker, reserve, share
-from agnosia.web.settings import Settings
-from agnosia.web.worker import Worker
+from agnosia.web.process.sockets import listening
+from agnosia.web.process.worker_main import HEARTBEAT_SECONDS, WorkerSetup, run_worker
+from agnosia.web.settings import SHORTEST_SECRET, Settings, is_guessable
+from agnosia.web.worker import prepare
 
-_START_SECONDS = 300
-_CORES_A_WORKER = 4
-_MOST_DEFAULT_WORKERS = 16  # Each holds a copy of the model. Further cores go to their threads.
+_START_SECONDS = 300  # CUDA can take minutes to warm up each batch size.
+_HUNG_SECONDS = 30
+_RETRY_SECONDS = 1
+_CORES_A_WORKER = 4  # A guess at how many cores one event loop keeps busy with photos.
+_MOST_DEFAULT_WORKERS = 16  # Each holds a copy of the models. Further cores go to their threads.
 
-
-class _Supervisor(Multiprocess):
-    started = False
-
-    def init_processes(self) -> None:
-        """Wait for the workers, to notice a failed start at once and to announce a true one."""
-        super().init_processes()
-        self.started = all(process.wait_until_ready(_START_SECONDS) for process in self.processes)
-        if self.started:
-            host, port = self.sockets[0].getsockname()[:2]
-            log.info("Listening on http://%s:%d", f"[{host}]" if ":" in host else host, port)
-        else:
-            self.should_exit.set()
+# Forked workers skip a second of imports, and share their memory. Forking is safe on Linux only.
+_PROCESSES = multiprocessing.get_context("fork" if sys.platform == "linux" else "spawn")
 
 
 def serve(settings: Settings) -> None:
     """Serve until SIGINT or SIGTERM, then finish the accepted requests."""
     gc.freeze()  # Collections then skip the imported modules, and leave their memory shared.
-    with (
-        tempfile.TemporaryDirectory(prefix="agnosia-") as folder,
-        reserve(settings.host, settings.port) as reserved,
-    ):
-        _keep_from_cleaners(folder)
-        shared = SharedDirectory(Path(folder))
-        light = prepare(settings, shared).light
-        workers = settings.workers or _default_workers(settings, light=light)
-        share(reserved, workers)
-        if sys.platform == "linux":  # Forked workers skip a second of imports, and share memory.
-            _subprocess.spawn = multiprocessing.get_context("fork")  # type: ignore[assignment]
-        sockets = [reserved]
-        config = uvicorn.Config(
-            partial(_worker_app, settings, shared, max(cores() // workers, 1), sockets),
-            factory=True,
-            workers=workers,
-            http=OneWriteProtocol,
-            ws="none",
-            proxy_headers=False,
-            server_header=False,
-            access_log=False,
-            log_config=log_config(settings.log_level),
-            timeout_keep_alive=75,  # Longer than a load balancer's, so that it closes first.
-            timeout_graceful_shutdown=120,
-            timeout_worker_healthcheck=30,
+    logging.config.dictConfig(log_config(settings.log_level))
+    if settings.api_key and is_guessable(settings.api_key):
+        log.warning(
+            "AGNOSIA_API_KEY is easy to guess: it has under %d characters.", SHORTEST_SECRET
         )
-        supervisor = _Supervisor(config, sockets)
-        supervisor.run()
-        if shared.failure.exists():
-            raise UnavailableError(shared.failure.read_text())
-        if not supervisor.started:
-            raise UnavailableError("A worker failed to start.")
+    with ExitStack() as stack:
+        address = stack.enter_context(listening(settings.host, settings.port))
+        shared = stack.enter_context(SharedDirectory.create())
+        light = all(bundle.light for bundle in prepare(settings, shared))
+        count = settings.workers or _default_workers(settings, light=light)
+        setup = WorkerSetup(settings, shared, max(cores() // count, 1), address.spread(count))
+        workers = [_WorkerProcess(setup, number) for number in range(count)]
+        stack.callback(_stop_all, workers, address.close)
+        _supervise(workers, address.url)
 
 
-def prepare(settings: Settings, shared: SharedDirectory) -> Bundle:
-    """Verify the bundle, enter it in the history, and hand both to the workers."""
-    bundle = Bundle.load(settings.bundle)
-    database = connect(settings.database.get_secret_value())
-    with closing(History(database)) as history:
-        migrate(database)
-        history.register(bundle.manifest)
-        shared.publish(bundle, history.active(bundle.manifest.model_version))
-    return bundle
+class _WorkerProcess:
+    """One of the server's places for a worker, and the process that fills it now."""
+
+    def __init__(self, setup: WorkerSetup, number: int) -> None:
+        self._setup, self._number = setup, number
+        self.process: multiprocessing.process.BaseProcess | None = None
+
+    def start(self) -> None:
+        self.reports, sender = _PROCESSES.Pipe(duplex=False)
+        self.serving, self.failure, self._silent_seconds = False, "", 0.0
+        with sender:
+            arguments = self._setup, self._number, sender
+            self.process = _PROCESSES.Process(target=run_worker, args=arguments)  # type: ignore[attr-defined]
+            assert self.process is not None
+            self.process.start()
+
+    def check(self, waited_seconds: float) -> bool:
+        """Read the process's reports, kill it if it hangs, and tell whether it is alive."""
+        assert self.process is not None
+        self._silent_seconds += waited_seconds
+        try:
+            while self.reports.poll():
+                self.failure, self._silent_seconds = self.reports.recv(), 0
+                self.serving = not self.failure
+        except EOFError:
+            self.process.join()
+        if self._silent_seconds > (_HUNG_SECONDS if self.serving else _START_SECONDS):
+            self.failure = f"It did not respond for {self._silent_seconds:.0f} s."
+            self.process.kill()
+            self.process.join()
+        return self.process.is_alive()
+
+    def cause_of_death(self) -> str:
+        assert self.process is not None
+        code = self.process.exitcode or 0
+        if code == -9 and not self.failure:
+            return "It was killed, as the kernel does when memory runs out."
+        return self.failure or f"Its exit status was {code}."
+
+
+def _supervise(workers: list[_WorkerProcess], url: str) -> None:
+    stopping: list[int] = []
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, lambda received, _: stopping.append(received))
+    if sys.platform != "win32":
+        signal.signal(signal.SIGHUP, signal.SIG_IGN)
+    for worker in workers:
+        worker.start()
+    announced = False
+    while not stopping:
+        began = time.monotonic()
+        wait([worker.reports for worker in workers], HEARTBEAT_SECONDS)
+        # Capped, so that a suspended server does not take its workers for hung when it resumes.
+        waited = min(time.monotonic() - began, HEARTBEAT_SECONDS)
+        for worker in workers:
+            if worker.check(waited) or stopping:
+                continue
+            if not announced:
+                raise UnavailableError(
+                    worker.failure or f"A worker failed to start. {worker.cause_of_death()}"
+                )
+            _replace(worker)
+        if not announced and all(worker.serving for worker in workers):
+            announced = True
+            log.info("Listening on %s", url)
+
+
+def _replace(worker: _WorkerProcess) -> None:
+    assert worker.process is not None
+    log.error(
+        "Worker %d died, and is being replaced. %s", worker.process.pid, worker.cause_of_death()
+    )
+    if not worker.serving:
+        time.sleep(_RETRY_SECONDS)
+    worker.reports.close()
+    worker.start()
+
+
+def _stop_all(workers: list[_WorkerProcess], stop_listening: Callable[[], None]) -> None:
+    stop_listening()
+    processes = [worker.process for worker in workers if worker.process]
+    for process in processes:
+        process.terminate()
+    for process in processes:
+        process.join()
 
 
 def _default_workers(settings: Settings, *, light: bool) -> int:
@@ -106,23 +145,3 @@ def _default_workers(settings: Settings, *, light: bool) -> int:
     if settings.device != "cpu" and has_nvidia_driver():
         return 1
     return min(cores() if light else math.ceil(cores() / _CORES_A_WORKER), _MOST_DEFAULT_WORKERS)
-
-
-def _keep_from_cleaners(folder: str) -> None:
-    """systemd-tmpfiles deletes old temporary files, except in a folder that someone has locked."""
-    if sys.platform == "linux":
-        import fcntl
-
-        fcntl.flock(os.open(folder, os.O_RDONLY), fcntl.LOCK_SH)
-
-
-def _worker_app(
-    settings: Settings, shared: SharedDirectory, threads: int, sockets: list[socket.socket]
-) -> FastAPI:
-    sockets[0] = for_worker(sockets[0])  # uvicorn reads this list once the app is made.
-    logging.captureWarnings(True)  # Pillow's remarks on odd files become JSON lines too.
-    try:
-        return create_app(Worker(settings, shared, threads))
-    except AgnosiaError as error:
-        shared.failure.write_text(str(error))
-        sys.exit(STARTUP_FAILURE)

@@ -5,21 +5,25 @@ import io
 from typing import Any, TypeVar
 
 from fastapi import APIRouter, Request, Response
+from fastapi.concurrency import run_in_threadpool
 from pydantic import BaseModel
 from starlette.requests import ClientDisconnect
-from starlette.types import Receive, Scope, Send
+from starlette.types import Receive
 
 from agnosia.errors import AgnosiaError, DataError, TooLargeError
 from agnosia.schemas.verdict import Verdict
 from agnosia.serving.batching import Result
 from agnosia.web import limits
 from agnosia.web.routes.openapi import ERRORS, FILE, FILES, body, form
+from agnosia.web.transport.admission import model_of
 from agnosia.web.transport.forms import FormReader, boundary_of
-from agnosia.web.worker import Worker, worker_of
+from agnosia.web.transport.json_images import JsonImage, image_in_json, is_json_object
+from agnosia.web.transport.policy import Policy
 
 T = TypeVar("T")
 
-_WATCH_AFTER_SECONDS = 0.05
+_WATCH_AFTER_SECONDS = 0.05  # A watcher costs a task, and most answers come sooner.
+_JSON_BYTES_ON_THE_LOOP = 256 * 1024  # Parsed in about a millisecond.
 
 _to_json = Verdict.__pydantic_serializer__.to_json
 
@@ -41,41 +45,47 @@ class BatchResults(BaseModel):
 
 @router.post(
     "/classify",
-    name="classify",
     response_model=Verdict,
-    openapi_extra=body({"application/octet-stream": {"schema": FILE}} | form(file=FILE)),
+    openapi_extra=body(
+        {
+            "application/octet-stream": {"schema": FILE},
+            "application/json": {"schema": JsonImage.model_json_schema()},
+        }
+        | form(file=FILE)
+    ),
 )
-async def _schema_of_classify() -> None:
-    """Classify one image: the raw body, or the multipart field `file`."""
-
-
-async def classify(worker: Worker, scope: Scope, receive: Receive, send: Send) -> None:
-    """Serve POST /classify, as plain ASGI. The gate calls it, and the route above describes it."""
+@Policy(body_bytes=limits.IMAGE_BYTES, queued=True, direct=True)
+async def classify(request: Request) -> Response:
+    """Classify one image: the raw body, the multipart field `file`, or `image` in JSON."""
+    model, receive = model_of(request), request.receive
     parts, more = [], True
-    while more:
+    while more:  # `request.body()` is slower, and keeps the body until the answer.
         if (message := await receive())["type"] == "http.disconnect":
             raise ClientDisconnect
         parts.append(message.get("body", b""))
         more = message.get("more_body", False)
     content = b"".join(parts)
     parts.clear()
-    if (boundary := boundary_of(scope)) and b"--" + boundary in content:
+    if (boundary := boundary_of(request.scope)) and b"--" + boundary in content:
         files = _Files(1, "Send one 'file' field, or use /classify/batch.")
         reader = FormReader(boundary, files.open)
         reader.feed(content)
         reader.finish()
         content = files.contents()[0]
-    future, tiny = worker.batcher.submit(content, worker.deployment.served)
+    elif is_json_object(content) and _claims_json(request, content):
+        small = len(content) <= _JSON_BYTES_ON_THE_LOOP
+        content = (
+            image_in_json(content) if small else await run_in_threadpool(image_in_json, content)
+        )
+    future, tiny = model.batcher.submit(content, model.deployment.served)
     result = await (future if tiny else _while_connected(receive, future))
     if isinstance(result, AgnosiaError):
         raise result.detached()
-    answer = _to_json(result)
-    headers = [(b"content-length", b"%d" % len(answer)), (b"content-type", b"application/json")]
-    await send({"type": "http.response.start", "status": 200, "headers": headers})
-    await send({"type": "http.response.body", "body": answer})
+    return Response(_to_json(result), media_type="application/json")
 
 
 @router.post("/classify/batch", response_model=BatchResults, openapi_extra=body(form(file=FILES)))
+@Policy(body_bytes=limits.BATCH_BYTES, queued=True)
 async def classify_batch(request: Request) -> Response:
     """Classify each multipart field `file`. An image that fails gets an error in its place."""
     if not (boundary := boundary_of(request.scope)):
@@ -98,15 +108,23 @@ async def classify_batch(request: Request) -> Response:
 
 async def judge_all(request: Request, contents: list[bytes]) -> list[Result]:
     """Judge images by one revision, a few at a time, so that other requests get their turn."""
-    worker = worker_of(request)
-    served = worker.deployment.served
-    window = 2 * served.classifier.engine.max_batch * worker.batcher.runners
+    model = model_of(request)
+    served = model.deployment.served
+    window = 2 * served.classifier.engine.max_batch * model.batcher.runners
+
+    def submit(content: bytes) -> asyncio.Future[Result]:
+        if len(content) <= limits.IMAGE_BYTES:
+            return model.batcher.submit(content, served)[0]
+        refused: asyncio.Future[Result] = asyncio.Future()
+        limit = limits.IMAGE_BYTES // limits.MIB
+        refused.set_result(TooLargeError(f"The image is past the limit of {limit} MiB."))
+        return refused
 
     async def in_turn() -> list[Result]:
         futures: list[asyncio.Future[Result]] = []
         try:
             for content in contents:
-                futures.append(worker.batcher.submit(content, served)[0])
+                futures.append(submit(content))
                 if len(futures) >= window:
                     await futures[-window]
             return [await future for future in futures]
@@ -115,6 +133,11 @@ async def judge_all(request: Request, contents: list[bytes]) -> list[Result]:
                 future.cancel()
 
     return await _while_connected(request.receive, asyncio.ensure_future(in_turn()))
+
+
+def _claims_json(request: Request, content: bytes) -> bool:
+    """curl and fetch() send JSON under other types unless told, so the key is enough too."""
+    return "json" in request.headers.get("content-type", "").lower() or b'"image"' in content[:64]
 
 
 class _Files:

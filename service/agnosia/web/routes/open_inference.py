@@ -1,15 +1,14 @@
 """The routes of the Open Inference Protocol, version 2, which Triton and KServe clients speak."""
 
-from collections.abc import Callable
 from importlib.metadata import version
-from typing import Annotated, Any
+from typing import Annotated
 
 import numpy as np
 from fastapi import APIRouter, Depends, Header, Request, Response
 from fastapi.concurrency import run_in_threadpool
 from pydantic import BaseModel
 
-from agnosia.errors import AgnosiaError, DataError, NotFoundError, TooLargeError
+from agnosia.errors import AgnosiaError, DataError, NotFoundError
 from agnosia.model.bundle import Manifest
 from agnosia.model.judging import TOP
 from agnosia.schemas.verdict import Verdict
@@ -17,8 +16,9 @@ from agnosia.web import limits
 from agnosia.web.routes import status
 from agnosia.web.routes.classify import judge_all
 from agnosia.web.routes.openapi import ERRORS, FILE, body
+from agnosia.web.transport.admission import model_of
+from agnosia.web.transport.policy import Policy
 from agnosia.web.transport.tensors import InferResponse, Tensor, TensorMetadata, read_request
-from agnosia.web.worker import worker_of
 
 _HEADER_LENGTH = "Inference-Header-Content-Length"
 _SCALARS = {
@@ -32,6 +32,7 @@ _SCALARS = {
 }
 
 router = APIRouter(responses=ERRORS)
+server_router = APIRouter(responses=ERRORS)
 
 
 class ServerMetadata(BaseModel):
@@ -48,55 +49,42 @@ class ModelMetadata(BaseModel):
     outputs: list[TensorMetadata]
 
 
-async def _manifest(request: Request, name: str) -> Manifest:
-    manifest = worker_of(request).deployment.served.classifier.manifest
-    served = manifest.name, manifest.model_version
-    if (name, request.path_params.get("version", manifest.model_version)) != served:
-        raise NotFoundError("This server has only the model {!r}, version {}.".format(*served))
-    return manifest
+async def _manifest(request: Request) -> Manifest:
+    served = model_of(request).deployment.served
+    name, current = served.key.name, served.key.version
+    if request.path_params.get("version", current) != current:
+        raise NotFoundError(f"This server has only the model {name!r} in version {current}.")
+    return served.classifier.manifest
 
 
 Named = Annotated[Manifest, Depends(_manifest)]
 
 
-async def _version(version: str) -> None:
-    """Declare the path's parameter, which `_manifest` checks."""
-
-
-def _model_route(method: str, suffix: str, **options: Any) -> Callable[[Any], Any]:
-    """Register a route with and without a version in its path."""
-
-    def register(endpoint: Any) -> Any:
-        for part, extra in (("", []), ("/versions/{version}", [Depends(_version)])):
-            path = f"/v2/models/{{name}}{part}{suffix}"
-            router.add_api_route(path, endpoint, methods=[method], dependencies=extra, **options)
-        return endpoint
-
-    return register
-
-
-@router.get("/v2")
+@server_router.get("/v2")
 async def server_metadata() -> ServerMetadata:
     return ServerMetadata(version=version("agnosia"))
 
 
-@router.get("/v2/health/live")
+@server_router.get("/v2/health/live")
+@status.PROBE
 async def server_live() -> dict[str, bool]:
     return {"live": True}
 
 
-@router.get("/v2/health/ready")
+@server_router.get("/v2/health/ready")
+@status.PROBE
 async def server_ready(request: Request) -> dict[str, bool]:
     await status.ready(request)
     return {"ready": True}
 
 
-@_model_route("GET", "/ready")
+@router.get("/ready")
 async def model_ready(request: Request, manifest: Named) -> dict[str, str | bool]:
-    return {"name": manifest.name, **await server_ready(request)}
+    status.check_ready(model_of(request))
+    return {"name": manifest.name, "ready": True}
 
 
-@_model_route("GET", "")
+@router.get("")
 async def model_metadata(manifest: Named) -> ModelMetadata:
     return ModelMetadata(
         name=manifest.name,
@@ -109,8 +97,7 @@ async def model_metadata(manifest: Named) -> ModelMetadata:
     )
 
 
-@_model_route(
-    "POST",
+@router.post(
     "/infer",
     response_model=InferResponse,
     responses={200: {"content": {"application/octet-stream": {"schema": FILE}}}},
@@ -121,24 +108,19 @@ async def model_metadata(manifest: Named) -> ModelMetadata:
         }
     ),
 )
+@Policy(body_bytes=limits.BATCH_BYTES, queued=True)
 async def infer(
     request: Request,
     manifest: Named,
     header_length: Annotated[int | None, Header(alias=_HEADER_LENGTH, ge=0)] = None,
 ) -> Response:
     """Classify the encoded files in the BYTES input `image`. One bad image fails the request."""
-    if request.headers.get("content-encoding", "identity") != "identity":
-        raise DataError("Send the request without compression: the images have their own.")
     asked, images = await run_in_threadpool(read_request, await request.body(), header_length)
     wanted = {output.name: output.parameters.binary_data for output in asked.outputs or ()}
     if strange := wanted.keys() - (names := _tensors([], manifest).keys()):
         raise DataError(f"There is no output {strange.pop()!r}. They are {', '.join(names)}.")
-    if max(map(len, images)) > limits.IMAGE_BYTES:
-        raise TooLargeError(
-            f"An image is past the limit of {limits.IMAGE_BYTES // limits.MIB} MiB."
-        )
 
-    manifest = await _manifest(request, manifest.name)  # It may have been reloaded meanwhile.
+    manifest = await _manifest(request)  # It may have been reloaded meanwhile.
     verdicts = []
     for number, result in enumerate(await judge_all(request, images)):
         if isinstance(result, AgnosiaError):

@@ -18,6 +18,14 @@ ERRORS: dict[int | str, dict[str, Any]] = {
 }
 
 
+async def declare_name(name: str) -> None:
+    """Put a prefix's parameter in the schema. The admission middleware has looked it up."""
+
+
+async def declare_version(version: str) -> None:
+    """Put a prefix's parameter in the schema. The routes check it."""
+
+
 def form(**fields: object) -> dict[str, Any]:
     return {"multipart/form-data": {"schema": {"type": "object", "properties": fields}}}
 

@@ -1,6 +1,5 @@
 """The review routes: see kept images in groups, label or delete them, and export them."""
 
-import re
 import tempfile
 import unicodedata
 import zipfile
@@ -12,7 +11,7 @@ import numpy as np
 from fastapi import APIRouter, Path, Request, Response
 from fastapi.responses import StreamingResponse
 
-from agnosia.datasets.names import is_clutter, means_background
+from agnosia.datasets.names import folder_names, means_background, safe_name, spelling_key
 from agnosia.datasets.samples import REVIEW_MARK
 from agnosia.errors import DataError, NotFoundError
 from agnosia.schemas.review import (
@@ -28,20 +27,18 @@ from agnosia.schemas.review import (
 from agnosia.store.review import Entry, ReviewQueue
 from agnosia.web import limits
 from agnosia.web.routes.openapi import ERRORS, FILE
-from agnosia.web.worker import worker_of
-
-_NOT_IN_A_FOLDER_NAME = re.compile(r"[/\\\x00-\x1f\x7f\ud800-\udfff]")
+from agnosia.web.transport.admission import model_of, worker_of
 
 router = APIRouter(responses=ERRORS)
 
 
-@router.get("/admin/review")
+@router.get("/review")
 def read_review(request: Request) -> Review:
     """List the kept images."""
-    queue, model = _queue(request)
+    queue = _queue(request)
     versions: dict[str, list[Entry]] = defaultdict(list)
     labelled: dict[str | None, list[KeptImage]] = defaultdict(list)
-    for entry in queue.entries(model):
+    for entry in queue.entries():
         if entry.decided:
             labelled[entry.label].append(entry.image)
         else:
@@ -55,64 +52,64 @@ def read_review(request: Request) -> Review:
 
 
 @router.get(
-    "/admin/review/images/{image}",
+    "/review/images/{image}",
     response_class=Response,
     responses={200: {"content": {kind: {"schema": FILE} for kind in ("image/jpeg", "image/png")}}},
 )
 def read_kept_image(request: Request, image: Annotated[int, Path(ge=1, le=LARGEST_ID)]) -> Response:
     """Give one kept image."""
-    queue, model = _queue(request)
-    content = queue.image(model, image)
+    queue = _queue(request)
+    content = queue.image(image)
     headers = {"Cache-Control": "no-store"}
     return Response(content, headers=headers, media_type=f"image/{_format(content)}")
 
 
-@router.post("/admin/review/label")
+@router.post("/review/label")
 def label_kept_images(request: Request, wish: Labelling) -> Changed:
     """Label images as a known class, a new class or background."""
-    queue, model = _queue(request)
-    label, classes = wish.label, worker_of(request).deployment.served.classifier.classes
+    queue = _queue(request)
+    label, classes = wish.label, model_of(request).deployment.served.classifier.classes
     if label is not None and label not in classes:
-        taken = [entry.label for entry in queue.entries(model) if entry.label]
+        taken = [entry.label for entry in queue.entries() if entry.label]
         label = _class_name(label, [*taken, *classes])
     decided = wish.background or label is not None
-    return Changed(images=queue.decide(model, wish.images, label, decided=decided))
+    return Changed(images=queue.decide(wish.images, label, decided=decided))
 
 
-@router.post("/admin/review/delete")
+@router.post("/review/delete")
 def delete_kept_images(request: Request, wish: Selection) -> Changed:
     """Delete images for good."""
-    queue, model = _queue(request)
-    return Changed(images=queue.delete(model, wish.images))
+    queue = _queue(request)
+    return Changed(images=queue.delete(wish.images))
 
 
 @router.get(
-    "/admin/review/export",
+    "/review/export",
     response_class=Response,
     responses={200: {"content": {"application/zip": {"schema": FILE}}}},
 )
 def export_review(request: Request) -> Response:
     """Give the labelled images as a zip of class folders, to unpack among the training images."""
-    queue, model = _queue(request)
-    worker = worker_of(request)
-    classes = {name.casefold() for name in worker.deployment.served.classifier.classes}
-    background = "_background" if "background" in classes else "background"
-    file = tempfile.TemporaryFile(dir=worker.uploads)  # noqa: SIM115  The stream closes it.
+    queue = _queue(request)
+    classes = model_of(request).deployment.served.classifier.classes
+    background = "_background" if "background" in map(spelling_key, classes) else "background"
+    labels = [*classes, *(entry.label for entry in queue.entries() if entry.label)]
+    folders = folder_names(labels, taken=[background])
+    file = tempfile.TemporaryFile(dir=worker_of(request).uploads)  # noqa: SIM115  The stream closes it.
     with zipfile.ZipFile(file, "w") as archive:
-        for label, digest, content in queue.decided(model):
-            # A class from an .npz file may have a name that no folder can.
-            folder = _NOT_IN_A_FOLDER_NAME.sub("_", label or background).lstrip(".") or "_"
+        for label, digest, content in queue.decided():
+            folder = background if label is None else folders.get(label) or safe_name(label)
             archive.writestr(f"{folder}/{REVIEW_MARK}{digest}.{_format(content)}", content)
     headers = {"Content-Disposition": 'attachment; filename="review.zip"'}
     headers |= {"Content-Length": str(file.tell()), "Cache-Control": "no-store"}
     return StreamingResponse(_chunks(file), headers=headers, media_type="application/zip")
 
 
-def _queue(request: Request) -> tuple[ReviewQueue, str]:
-    worker = worker_of(request)
-    if worker.review_writer is None:
+def _queue(request: Request) -> ReviewQueue:
+    model = model_of(request)
+    if model.review_writer is None:
         raise NotFoundError("No images are kept. Start the server with --keep N to review them.")
-    return worker.review_writer.queue, worker.deployment.served.classifier.manifest.name
+    return model.review_writer.queue(model.deployment.served)
 
 
 def _groups(entries: list[Entry]) -> list[Group]:
@@ -130,17 +127,12 @@ def _groups(entries: list[Entry]) -> list[Group]:
 def _class_name(text: str, existing: list[str]) -> str:
     """Return a name that comes back unchanged from a folder, or the existing one that it means."""
     name = unicodedata.normalize("NFC", text.strip())
-    if same := {other.casefold(): other for other in existing}.get(name.casefold()):
+    if same := {spelling_key(other): other for other in existing}.get(spelling_key(name)):
         return same
-    if (
-        not name
-        or _NOT_IN_A_FOLDER_NAME.search(name)
-        or is_clutter(name)
-        or len(name.encode()) > 255
-    ):
+    if safe_name(name) != name:
         raise DataError(
-            "A class becomes a folder, so its name needs 1 to 255 bytes, no slash, and no dot "
-            "at its start."
+            "A class becomes a folder, so its name can have no slash, nor anything else that some "
+            f"system forbids. In place of {name!r}, {safe_name(name)!r} would do."
         )
     if means_background(name):
         raise DataError(f"Training takes a folder named {name!r} as background. Label it as that.")

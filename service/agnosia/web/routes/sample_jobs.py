@@ -5,62 +5,70 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 
-from agnosia.calibration.scoring import score_for_calibration
-from agnosia.datasets.for_model import CalibrationSamples
-from agnosia.errors import AgnosiaError, UnavailableError
-from agnosia.model.classifier import Classifier
+from agnosia.calibration.scoring import MAX_CALIBRATION_SAMPLES, score_for_calibration
+from agnosia.calibration.stored_scores import complete_from_stored, missing_kind
+from agnosia.datasets.for_model import read_calibration_samples
+from agnosia.errors import AgnosiaError, DataError, UnavailableError
 from agnosia.schemas.calibration import ScoresByGraph
 from agnosia.schemas.history import SampleSet
-from agnosia.schemas.left_out import LeftOut
+from agnosia.serving.deployment import Deployment
 from agnosia.serving.logs import log
-from agnosia.web.transport.uploads import Upload
-from agnosia.web.worker import Worker
+from agnosia.web.transport.uploads import Upload, too_many_samples
 
 _SECONDS_BETWEEN_WRITES = 0.5
 
 
-def new_sample_set(upload: Upload, classifier: Classifier) -> SampleSet:
-    return SampleSet(model_version=classifier.manifest.model_version, total=upload.total)
+class SampleJob:
+    """Scores an upload. A kind that it lacks comes from `base`, by default the active samples."""
 
+    def __init__(self, upload: Upload, deployment: Deployment, base: int | None) -> None:
+        with deployment.administering() as served:
+            self._history, self._classifier = deployment.history, served.classifier
+            _, self._stored = self._history.scores(served.key, base)
+        known, unknown = upload.found("known"), upload.found("unknown")
+        if not known and not unknown:
+            raise DataError("Send images or zips in the multipart fields 'known' and 'unknown'.")
+        self._upload, self._missing = upload, missing_kind(known, unknown)
+        self._given = read_calibration_samples(known, unknown, self._classifier.classes)
+        if len(self._given) > MAX_CALIBRATION_SAMPLES:
+            raise too_many_samples()
+        self._samples = SampleSet(model_version=served.key.version, total=len(self._given))
 
-def score_upload(
-    upload: Upload, classifier: Classifier, samples: SampleSet, advance: Callable[[int], None]
-) -> tuple[SampleSet, ScoresByGraph]:
-    known, unknown = upload.samples["known"], upload.samples["unknown"]
-    given = CalibrationSamples(known, unknown, LeftOut())
-    scores, left_out = score_for_calibration(classifier, given, advance)
-    left_out.unreadable += upload.unreadable
-    return samples.finished(scores, left_out), scores
+    def score(self, advance: Callable[[int], None]) -> tuple[SampleSet, ScoresByGraph]:
+        scores, left_out = score_for_calibration(self._classifier, self._given, advance)
+        scores, kept = complete_from_stored(scores, self._stored, self._missing, left_out)
+        return self._samples.finished(scores, left_out, kept), scores
 
+    def start(self, stopping: threading.Event) -> SampleSet:
+        """Record a running sample set, and score it on a thread that then discards the upload."""
+        self._samples = self._history.write_samples(self._samples)
+        answer = self._samples.model_copy()
+        threading.Thread(target=self._run, args=(stopping,)).start()
+        return answer
 
-def start_job(upload: Upload, worker: Worker) -> SampleSet:
-    """Record a running sample set, and score it on a thread that then discards the upload."""
-    classifier, history = worker.deployment.served.classifier, worker.deployment.history
-    samples = history.write_samples(new_sample_set(upload, classifier))
-    answer = samples.model_copy()
-    lock, written = threading.Lock(), time.monotonic()
+    def _run(self, stopping: threading.Event) -> None:
+        samples, lock, written = self._samples, threading.Lock(), time.monotonic()
 
-    def advance(count: int) -> None:
-        nonlocal written
-        if worker.stopping.is_set():
-            raise UnavailableError("The server stopped while scoring. Upload the samples again.")
-        with lock, suppress(UnavailableError):
-            samples.scored += count
-            if time.monotonic() - written > _SECONDS_BETWEEN_WRITES:
-                written = time.monotonic()
-                history.write_samples(samples)
+        def advance(count: int) -> None:
+            nonlocal written
+            if stopping.is_set():
+                raise UnavailableError(
+                    "The server stopped while scoring. Upload the samples again."
+                )
+            with lock, suppress(UnavailableError):
+                samples.scored += count
+                if time.monotonic() - written > _SECONDS_BETWEEN_WRITES:
+                    written = time.monotonic()
+                    self._history.write_samples(samples)
 
-    def run() -> None:
         try:
             try:
-                outcome = score_upload(upload, classifier, samples, advance)
+                outcome = self.score(advance)
             finally:
-                upload.discard()
-            history.write_samples(*outcome)
+                self._upload.discard()
+            self._history.write_samples(*outcome)
         except Exception as error:
-            log.exception("Sample set %d failed.", samples.id)
+            unforeseen = not isinstance(error, AgnosiaError)
+            log.error("Sample set %d failed: %s", samples.id, error, exc_info=unforeseen)
             with suppress(AgnosiaError):
-                history.write_samples(samples.failed(str(error)))
-
-    threading.Thread(target=run).start()
-    return answer
+                self._history.write_samples(samples.failed(str(error)))

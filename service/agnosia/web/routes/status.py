@@ -1,26 +1,67 @@
-"""The routes that describe the server: its model, its health and its traffic."""
+"""The routes that describe the server: its models, its health and its schema."""
 
 from fastapi import APIRouter, Request
-from fastapi.responses import PlainTextResponse
+from fastapi.responses import JSONResponse
 
 from agnosia.errors import UnavailableError
-from agnosia.schemas.stats import Stats
 from agnosia.schemas.status import Health, Model
-from agnosia.serving.stats import traffic_stats
+from agnosia.serving.hosted_model import HostedModel
 from agnosia.web.routes.openapi import ERRORS
-from agnosia.web.worker import Worker, worker_of
+from agnosia.web.transport.admission import model_of, worker_of
+from agnosia.web.transport.policy import Policy
+
+PROBE = Policy(open=True, quiet=True)
 
 router = APIRouter(responses=ERRORS)
+server_router = APIRouter(responses=ERRORS)
 
 
-@router.get("/model")
-async def model(request: Request) -> Model:
-    """Describe the served model, its device and its active calibration."""
-    served = worker_of(request).deployment.served
+@router.get("")
+async def read_model(request: Request) -> Model:
+    """Describe the model, its device and its active calibration."""
+    return describe(model_of(request))
+
+
+@server_router.get("/models")
+async def list_models(request: Request) -> list[Model]:
+    """Describe every model. The first answers the routes that name none."""
+    return [describe(model) for model in worker_of(request).models]
+
+
+@server_router.get("/health/live")
+@PROBE
+async def live() -> Health:
+    """Answer for as long as the process runs."""
+    return Health()
+
+
+@server_router.get("/health/ready")
+@PROBE
+async def ready(request: Request) -> Health:
+    """Answer 503 while a model's engine is broken, or its new version fails to load."""
+    for model in worker_of(request).models:
+        check_ready(model)
+    return Health()
+
+
+@server_router.get("/openapi.json", include_in_schema=False)
+@PROBE
+def schema(request: Request) -> JSONResponse:
+    prefix = request.scope.get("root_path", "").rstrip("/")
+    return JSONResponse(request.app.openapi() | ({"servers": [{"url": prefix}]} if prefix else {}))
+
+
+def check_ready(model: HostedModel) -> None:
+    if not model.deployment.ready:
+        raise UnavailableError("A model has failed, and has not loaded again. See the log.")
+
+
+def describe(model: HostedModel) -> Model:
+    served = model.deployment.served
     manifest = served.classifier.manifest
     return Model(
         model=manifest.name,
-        model_version=manifest.model_version,
+        model_version=served.key.version,
         classes=manifest.classes,
         method=manifest.method,
         score_rule=manifest.score_rule,
@@ -29,42 +70,5 @@ async def model(request: Request) -> Model:
         input=manifest.input,
         device=served.classifier.engine.device,
         calibration=served.revision,
-        keep=worker_of(request).settings.keep,
+        keep=model.review_writer.queue_size if model.review_writer else None,
     )
-
-
-@router.get("/health/live")
-async def live() -> Health:
-    """Answer for as long as the process runs."""
-    return Health()
-
-
-@router.get("/health/ready")
-async def ready(request: Request) -> Health:
-    """Answer 503 while the inference engine is broken."""
-    if not worker_of(request).deployment.engine_works:
-        raise UnavailableError("The inference engine failed, and has not loaded again.")
-    return Health()
-
-
-@router.get("/metrics", response_class=PlainTextResponse, responses={"4XX": {}})
-def metrics(request: Request) -> PlainTextResponse:
-    """Give Prometheus metrics, added up across the workers."""
-    from agnosia.serving.prometheus import Metrics  # Its import would delay the start.
-
-    worker = worker_of(request)
-    text = Metrics(worker.monitor.everyone(), _expected_rejections(worker)).render()
-    return PlainTextResponse(text, media_type="text/plain; version=0.0.4")
-
-
-@router.get("/stats")
-def stats(request: Request) -> Stats:
-    """Give the last hour's traffic, and the verdicts for each class since the server started."""
-    worker = worker_of(request)
-    classes = worker.deployment.served.classifier.classes
-    return traffic_stats(worker.monitor.everyone(), classes, _expected_rejections(worker))
-
-
-def _expected_rejections(worker: Worker) -> float:
-    revision = worker.deployment.served.revision
-    return revision.max_false_reject or revision.false_reject_rate or 0

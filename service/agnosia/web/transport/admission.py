@@ -3,78 +3,61 @@
 This is plain ASGI, because FastAPI reads a declared body before its dependencies run.
 """
 
-import hmac
 import os
 import re
 import time
-from collections.abc import Awaitable, Mapping
+from collections.abc import Awaitable
 from itertools import count
 
-from fastapi.responses import JSONResponse
-from pydantic import SecretStr
+from fastapi import Request
 from starlette.requests import ClientDisconnect
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from agnosia.errors import AgnosiaError, BusyError, SlowClientError, TooLargeError
+from agnosia.errors import AgnosiaError, BusyError, DataError, SlowClientError, TooLargeError
+from agnosia.serving.hosted_model import Admitted, HostedModel
 from agnosia.serving.logs import log
-from agnosia.serving.metrics import Monitor
 from agnosia.web import limits
-from agnosia.web.settings import Settings
+from agnosia.web.transport.authentication import refusal
 from agnosia.web.transport.deadlines import BodyDeadlines
+from agnosia.web.transport.policy import Policy, Route, RouteTable
+from agnosia.web.transport.responses import error_response
+from agnosia.web.worker import Worker
 
-_CLASSIFYING = {"/classify": limits.IMAGE_BYTES, "/classify/batch": limits.BATCH_BYTES}
-_INFER = "/v2/models/{name}/infer"  # Stands for every path of that kind.
-_CLASSIFYING[_INFER] = limits.BATCH_BYTES
-_UPLOADING = ("/admin/samples", "/admin/calibrations")
-_OPEN = (
-    "/health/live",
-    "/health/ready",
-    "/v2/health/live",
-    "/v2/health/ready",
-    "/openapi.json",
-    "/",
-)
+_MODEL = "agnosia.model"
 _REQUEST_ID = re.compile(rb"[\w.:-]{1,128}")
-_CLIENT_LEFT = 499
+_COMPRESSION = re.compile(rb"\b(gzip|deflate|br|zstd|compress)\b", re.IGNORECASE)
+_CLIENT_LEFT = 499  # As nginx logs it.
 
 
-def error_response(
-    status: int, message: str, headers: Mapping[str, str] | None = None
-) -> JSONResponse:
-    retry = {"Retry-After": "1"} if status in (429, 503) else {}
-    text = message.encode(errors="backslashreplace").decode()
-    return JSONResponse({"error": text}, status, {**retry, **(headers or {})})
+def model_of(request: Request) -> HostedModel:
+    """Return the model that the request's path chose."""
+    model: HostedModel = request.scope[_MODEL]
+    return model
+
+
+def worker_of(request: Request) -> Worker:
+    worker: Worker = request.app.state.worker
+    return worker
 
 
 class AdmissionMiddleware:
-    """`shortcuts` are POST routes called directly, as FastAPI's routing costs more than a digit."""
-
-    def __init__(
-        self, app: ASGIApp, settings: Settings, monitor: Monitor, shortcuts: Mapping[str, ASGIApp]
-    ) -> None:
+    def __init__(self, app: ASGIApp, worker: Worker, routes: RouteTable) -> None:
         self._app = app
-        self._settings = settings
-        self._monitor = monitor
-        self._shortcuts = shortcuts
+        self._worker = worker
+        self._routes = routes
         self._deadlines = BodyDeadlines()
         self._ids = count(int.from_bytes(os.urandom(8)) | 1 << 63)
-        self._bytes = 0
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
             return await self._app(scope, receive, send)
-        began = time.perf_counter()
-        path, headers = (
-            scope["path"].removeprefix(scope.get("root_path", "")),
-            dict(scope["headers"]),
-        )
-        if path.endswith("/infer") and path.startswith("/v2/models/"):
-            path = _INFER
-        offered = headers.get(b"x-request-id")
-        request_id = (
-            offered if offered and _REQUEST_ID.fullmatch(offered) else b"%x" % next(self._ids)
-        )
-        status = _CLIENT_LEFT
+        began, headers = time.perf_counter(), dict(scope["headers"])
+        path = scope["path"].removeprefix(scope.get("root_path", ""))
+        route, name = self._routes.find(path)
+        request_id = headers.get(b"x-request-id")
+        if not (request_id and _REQUEST_ID.fullmatch(request_id)):
+            request_id = b"%x" % next(self._ids)
+        status, monitor, policy = _CLIENT_LEFT, self._worker.monitor, route.policy
 
         def send_tagged(message: Message) -> Awaitable[None]:
             nonlocal status
@@ -84,10 +67,14 @@ class AdmissionMiddleware:
             return send(message)
 
         try:
-            if refusal := self._refusal(path, headers):
-                await refusal(scope, receive, send_tagged)
+            credential = headers.get(b"authorization", b"")
+            if refused := refusal(self._worker.settings, path, policy, credential):
+                await refused(scope, receive, send_tagged)
             else:
-                await self._admit(path, scope, headers, receive, send_tagged)
+                model = scope[_MODEL] = self._worker.model(name)
+                monitor = model.monitor if route.concerns == "model" else monitor
+                admitted = model.admitted if policy.queued else None
+                await self._admit(route, admitted, headers, scope, receive, send_tagged)
         except AgnosiaError as error:
             closing = {"Connection": "close"} if isinstance(error, SlowClientError) else None
             await error_response(error.status, str(error), closing)(scope, receive, send_tagged)
@@ -97,82 +84,84 @@ class AdmissionMiddleware:
             log.exception("A request failed.", extra={"fields": {"request_id": request_id}})
             await error_response(500, "Internal error.")(scope, receive, send_tagged)
         seconds = time.perf_counter() - began
-        if path in _CLASSIFYING:
-            self._monitor.observed["request"].append(seconds)
-        route = path if path in _CLASSIFYING else getattr(scope.get("route"), "path", "other")
-        entry = time.time(), request_id, scope["method"], route, status, seconds
-        return self._monitor.answered.append(entry)
-
-    def _refusal(self, path: str, headers: dict[bytes, bytes]) -> JSONResponse | None:
-        admin_token, api_key = self._settings.admin_token, self._settings.api_key
-        if path.startswith("/admin"):
-            if admin_token is None:
-                return error_response(403, "Admin routes are closed: set AGNOSIA_ADMIN_TOKEN.")
-            needed, allowed = "admin token", _bears(headers, admin_token)
-        else:
-            needed = "API key"
-            allowed = api_key is None or _is_open(path) or _bears(headers, api_key)
-            allowed = allowed or (admin_token is not None and _bears(headers, admin_token))
-        if allowed:
-            return None
-        message = f"Send the {needed} as 'Authorization: Bearer <secret>'."
-        return error_response(401, message, {"WWW-Authenticate": "Bearer"})
+        if policy.queued:
+            monitor.observed["request"].append(seconds)
+        quiet = policy.quiet and status == 200
+        entry = time.time(), request_id, scope["method"], route.template, status, seconds, quiet
+        return monitor.answered.append(entry)
 
     async def _admit(
-        self, path: str, scope: Scope, headers: dict[bytes, bytes], receive: Receive, send: Send
+        self,
+        route: Route,
+        admitted: Admitted | None,
+        headers: dict[bytes, bytes],
+        scope: Scope,
+        receive: Receive,
+        send: Send,
     ) -> None:
-        monitor = self._monitor
-        queued = path in _CLASSIFYING
-        limit = _CLASSIFYING[path] if queued else _body_limit(path, headers)
-        declared = int(headers.get(b"content-length", 0))
+        limit, declared = _body_limit(route.policy, headers), int(headers.get(b"content-length", 0))
         if declared > limit:
             raise _too_large(limit)
-        full = monitor.queue_depth >= limits.QUEUED_REQUESTS
-        if queued and (full or self._bytes + declared > limits.QUEUED_BYTES):
+        if b"content-encoding" in headers:
+            _refuse_compression(headers[b"content-encoding"])
+        if admitted and (
+            admitted.requests >= limits.QUEUED_REQUESTS or self._holds_too_much(admitted, declared)
+        ):
             raise _busy()
-        received, patience, more = 0, float(limits.BODY_PAUSE_SECONDS), True
+        received, allowed_pause, more = 0, float(limits.BODY_PAUSE_SECONDS), True
 
         async def receive_limited() -> Message:
-            nonlocal received, patience, more
+            nonlocal received, allowed_pause, more
             if not more:
                 return await receive()
-            deadline = time.monotonic() + patience
+            deadline = time.monotonic() + allowed_pause
             message = await self._deadlines.wait(receive(), deadline)
             size, more = len(message.get("body", b"")), message.get("more_body", False)
-            if more:
+            if more:  # Each byte earns some time, up to the longest pause.
                 left = deadline - time.monotonic() + size / limits.BODY_BYTES_PER_SECOND
-                patience = min(left, limits.BODY_PAUSE_SECONDS)
+                allowed_pause = min(left, limits.BODY_PAUSE_SECONDS)
             received += size
-            self._bytes += size * queued
+            if admitted:
+                admitted.body_bytes += size
             if received > limit:
                 raise _too_large(limit)
-            if queued and self._bytes > limits.QUEUED_BYTES:
+            if admitted and self._holds_too_much(admitted, 0):
                 raise _busy()
             return message
 
-        app = self._shortcuts.get(path, self._app) if scope["method"] == "POST" else self._app
-        monitor.queue_depth += queued
+        if admitted:
+            admitted.requests += 1
         try:
-            await app(scope, receive_limited, send)
+            if route.direct_endpoint and scope["method"] == "POST":
+                response = await route.direct_endpoint(Request(scope, receive_limited))
+                await response(scope, receive, send)
+            else:
+                await self._app(scope, receive_limited, send)
         finally:
-            self._bytes -= received * queued
-            monitor.queue_depth -= queued
+            if admitted:
+                admitted.requests -= 1
+                admitted.body_bytes -= received
+
+    def _holds_too_much(self, admitted: Admitted, coming: int) -> bool:
+        """The models share the room for bodies, but none is refused its reserve of a sixteenth."""
+        if admitted.body_bytes + coming <= limits.QUEUED_BYTES // 16:
+            return False
+        held = sum(model.admitted.body_bytes for model in self._worker.models)
+        return held + coming > limits.QUEUED_BYTES
 
 
-def _is_open(path: str) -> bool:
-    return path in _OPEN or path.startswith("/console/")
+def _body_limit(policy: Policy, headers: dict[bytes, bytes]) -> int:
+    if policy.form_bytes and headers.get(b"content-type", b"").lower().startswith(b"multipart/"):
+        return policy.form_bytes
+    return policy.body_bytes
 
 
-def _bears(headers: dict[bytes, bytes], secret: SecretStr) -> bool:
-    scheme, _, token = headers.get(b"authorization", b"").partition(b" ")
-    matches = hmac.compare_digest(token.strip(), secret.get_secret_value().strip().encode())
-    return matches and bool(token.strip()) and scheme.lower() == b"bearer"
-
-
-def _body_limit(path: str, headers: dict[bytes, bytes]) -> int:
-    if path in _UPLOADING and headers.get(b"content-type", b"").lower().startswith(b"multipart/"):
-        return limits.SAMPLE_BYTES
-    return limits.JSON_BYTES
+def _refuse_compression(encoding: bytes) -> None:
+    if found := _COMPRESSION.search(encoding):
+        raise DataError(
+            f"The body has Content-Encoding {found[0].decode().lower()}. "
+            "Send it without compression: images have their own."
+        )
 
 
 def _too_large(limit: int) -> TooLargeError:

@@ -111,7 +111,7 @@ def test_uploaded_images_and_zips_make_a_new_sample_set(own_server):
     assert unreadable.startswith("u.zip/notes.txt: This is not an image")
     assert own_server.calibrate(max_false_accept=0.1)["sample_set"] == 2
     assert own_server.calibrate(max_false_reject=0.01, sample_set=1)["unknown_samples"] == 0
-    assert [f.name for f in own_server.bundle.parent.glob("agnosia-*/worker-*/*")] == ["alive"]
+    assert [f.name for f in own_server.bundle.parent.glob("agnosia-*/worker-*/**/*")] == ["uploads"]
 
 
 def test_ten_thousand_samples_are_scored_as_a_job_while_classification_goes_on(own_server):

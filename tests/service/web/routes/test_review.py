@@ -97,12 +97,12 @@ def test_a_kept_photo_is_upright_and_holds_no_metadata(keeping):
 
 def test_the_export_has_a_folder_for_each_label_and_calibration_refuses_it(keeping, tmp_path):
     ids = send(keeping, letter_files(6))
-    for image, wish in enumerate([{"label": "7"}, {"label": " <b>Ä "}, {"label": "<B>ä"}], 1):
+    for image, wish in enumerate([{"label": "7"}, {"label": " &b Ä "}, {"label": "&B ä"}], 1):
         label(keeping, [image], **wish).raise_for_status()
     label(keeping, ids[3:5], background=True)
     label(keeping, [ids[4]])
     folders = sorted(name.split("/")[0] for name in exported(keeping).namelist())
-    assert folders == ["7", "<b>Ä", "<b>Ä", "background"]
+    assert folders == ["&b Ä", "&b Ä", "7", "background"]
     assert waiting(keeping) == ids[4:]
 
     exported(keeping).extractall(save_all(tmp_path / "samples", letter_files(9, seed=3)))
@@ -112,7 +112,7 @@ def test_the_export_has_a_folder_for_each_label_and_calibration_refuses_it(keepi
 
 def test_a_name_that_would_not_come_back_as_a_class_is_refused(keeping):
     ids = send(keeping, letter_files(1))
-    for name in ("../up", "a\\b", ".hidden", " ", "a\0", "я" * 200, "Thumbs.db", "other"):
+    for name in ("../up", "a\\b", ".hidden", " ", "a\0", "я" * 200, "Thumbs.db", "other", "a:b"):
         assert label(keeping, ids, label=name).status_code == 422, name
     assert waiting(keeping) == ids
 

@@ -14,9 +14,8 @@ from agnosia.serving import batching
 from agnosia.serving.shared_directory import SharedDirectory
 from agnosia.web import limits
 from agnosia.web.app import create_app
-from agnosia.web.process.supervisor import prepare
 from agnosia.web.settings import Settings
-from agnosia.web.worker import Worker
+from agnosia.web.worker import Worker, prepare
 from support import SEVEN, wait_for
 
 IMAGE = SEVEN.read_bytes()
@@ -81,7 +80,7 @@ def test_requests_that_wait_together_are_batched_and_one_too_many_is_refused(rig
         answers = [pool.submit(rig.post)]
         wait_for(lambda: rig.batches)
         answers += [pool.submit(rig.post) for _ in range(8)]
-        rig.wait_until('agnosia_stage_seconds_count{stage="decode"} 9.0')
+        rig.wait_until('agnosia_stage_seconds_count{model="digits",stage="decode"} 9.0')
         refused = rig.post()
         probes = [rig.client.get(f"/health/{probe}").status_code for probe in ("live", "ready")]
         rig.running.set()
@@ -105,8 +104,8 @@ def test_a_vanished_client_frees_its_place_and_costs_no_inference(rig):
         pool.submit(rig.post)
         wait_for(lambda: rig.batches)
         with rig.start_upload(len(IMAGE), IMAGE), rig.start_upload(len(IMAGE)):
-            rig.wait_until("agnosia_queue_depth 3.0")
-        rig.wait_until("agnosia_queue_depth 1.0")
+            rig.wait_until('agnosia_queue_depth{model="digits"} 3.0')
+        rig.wait_until('agnosia_queue_depth{model="digits"} 1.0')
         rig.running.set()
     assert rig.post().status_code == 200
     assert rig.batches == [1, 1]
@@ -116,7 +115,7 @@ def test_a_stalled_upload_is_cut_off(rig, monkeypatch):
     monkeypatch.setattr(limits, "BODY_PAUSE_SECONDS", 0.2)
     with rig.start_upload(1000, b"abc") as connection:
         assert connection.makefile("rb").read().startswith(b"HTTP/1.1 408")
-    rig.wait_until("agnosia_queue_depth 0.0")
+    rig.wait_until('agnosia_queue_depth{model="digits"} 0.0')
 
 
 def test_a_body_past_the_limit_is_refused_before_it_is_sent(rig):
