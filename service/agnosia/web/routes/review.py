@@ -11,7 +11,13 @@ import numpy as np
 from fastapi import APIRouter, Path, Request, Response
 from fastapi.responses import StreamingResponse
 
-from agnosia.datasets.names import folder_names, means_background, safe_name, spelling_key
+from agnosia.datasets.names import (
+    folder_names,
+    is_clutter,
+    means_background,
+    safe_name,
+    spelling_key,
+)
 from agnosia.datasets.samples import REVIEW_MARK
 from agnosia.errors import DataError, NotFoundError
 from agnosia.schemas.review import (
@@ -95,6 +101,7 @@ def export_review(request: Request) -> Response:
     background = "_background" if "background" in map(spelling_key, classes) else "background"
     labels = [*classes, *(entry.label for entry in queue.entries() if entry.label)]
     folders = folder_names(labels, taken=[background])
+    folders |= {name: name for name in classes if _may_be_a_training_folder(name)}
     file = tempfile.TemporaryFile(dir=worker_of(request).uploads)  # noqa: SIM115  The stream closes it.
     with zipfile.ZipFile(file, "w") as archive:
         for label, digest, content in queue.decided():
@@ -137,6 +144,11 @@ def _class_name(text: str, existing: list[str]) -> str:
     if means_background(name):
         raise DataError(f"Training takes a folder named {name!r} as background. Label it as that.")
     return name
+
+
+def _may_be_a_training_folder(name: str) -> bool:
+    """Such a class keeps its name, even one that Windows forbids, so the export merges with it."""
+    return name.isprintable() and not {"/", "\\"} & set(name) and not is_clutter(name or ".")
 
 
 def _format(content: bytes) -> str:
