@@ -65,7 +65,7 @@ def classify(
             if copy_to and isinstance(result, Verdict):
                 save_copy(sample, copy_to / folder)
             if draw_to and isinstance(result, Verdict):
-                save_drawing(sample, result, draw_to / folder)
+                save_drawing(sample, result, classifier.manifest.input, draw_to / folder)
             advance(1)
     raise Exit(int(failed))
 

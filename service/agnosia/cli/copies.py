@@ -13,6 +13,7 @@ from agnosia.datasets.samples import Sample
 from agnosia.errors import DataError
 from agnosia.imaging.decoding import decode_thumbnail
 from agnosia.imaging.sources import open_encoded
+from agnosia.schemas.input_rule import InputRule
 from agnosia.schemas.verdict import Verdict
 
 _DRAWING_SIDE = 1600
@@ -41,10 +42,10 @@ def save_copy(sample: Sample, folder: Path) -> None:
         shutil.copystat(sample.source, target)
 
 
-def save_drawing(sample: Sample, verdict: Verdict, folder: Path) -> None:
+def save_drawing(sample: Sample, verdict: Verdict, rule: InputRule, folder: Path) -> None:
     """Save the upright image with a box around the region that decided."""
     assert verdict.region is not None
-    image, (width, _) = decode_thumbnail(sample.source, _DRAWING_SIDE, stretch=False)
+    image, (width, _) = decode_thumbnail(sample.source, _DRAWING_SIDE, stretch=False, rule=rule)
     image, region, scale = image.convert("RGB"), verdict.region, image.width / width
     box = (region.x, region.y, region.x + region.width - 1, region.y + region.height - 1)
     colour, line = "red" if verdict.unknown else "lime", max(max(image.size) // 150, 1)

@@ -32,15 +32,15 @@ def as_images(batch: NDArray[Any]) -> NDArray[Any]:
     finite = np.isfinite(batch)
     low, high = batch.min(where=finite, initial=0), batch.max(where=finite, initial=0)
     white = white_of_floats(batch) if batch.dtype.kind == "f" else 255 if high <= 255 else None
-    if low < -0.25 * (white or 0) or high > 65_535:
+    if low < -0.25 * max(min(high, white or 0), 0.1) or high > 65_535:
         raise ImageError(
             f"The array's values run from {low:.3g} to {high:.3g}. Give them from 0 to 1, or from "
             "0 to 255, without any normalisation."
         )
     images = np.empty(batch.shape, np.uint8 if white else np.uint16)
     for image, values in zip(images, batch, strict=True):
-        scaled = np.nan_to_num(values.astype(np.float32)) * (255 / white if white else 1)
-        image[...] = scaled.round().clip(0, np.iinfo(images.dtype).max)
+        scaled = values.astype(np.float32).clip(0, white or 65_535) * (255 / white if white else 1)
+        image[...] = np.nan_to_num(scaled).round()
     return images
 
 

@@ -3,37 +3,32 @@
 import hashlib
 import io
 import threading
-from collections.abc import Iterable
-from contextlib import ExitStack, nullcontext
-from functools import cache, lru_cache
+from collections.abc import Iterable, Sequence
+from contextlib import ExitStack, suppress
+from functools import lru_cache
 from typing import IO, Any, NamedTuple
 
 import numpy as np
-import pi_heif
 from numpy.typing import NDArray
-from PIL import ExifTags, Image, ImageCms, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageCms
 
-from agnosia.errors import ImageError, TooLargeError, UnsupportedImageError
+from agnosia.errors import ImageError
 from agnosia.imaging import glyphs
 from agnosia.imaging.arrays import as_images
-from agnosia.imaging.sources import (
-    NOT_AN_IMAGE,
-    SIGNATURE_BYTES,
-    Source,
-    open_encoded,
-    starts_like_an_image,
-)
+from agnosia.imaging.depth import DeepImage, has_deep_colour, load_deep
+from agnosia.imaging.memory import BUDGET_BYTES, LIGHT_BYTES, MemoryBudget, decoding_bytes
+from agnosia.imaging.opening import MAX_PIXELS, MAX_SIDE, decoding, open_image, too_large
+from agnosia.imaging.sources import Source, open_encoded
 from agnosia.schemas.input_rule import InputRule
 
 Pixels = NDArray[np.uint8]
 
-FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "AVIF", "HEIF")
-MAX_PIXELS = 250_000_000
-MAX_SIDE = 65_535
 TINY_PIXELS = 64 * 64
 
-_HEAVY_PIXELS = 30_000_000
-_one_heavy_image = threading.Lock()
+_SURELY_LIGHT_PIXELS = 2**20
+_SLOW_PIXELS = 30_000_000  # Even a JPEG that needs little memory then holds its thread for long.
+_SURVEYED_IMAGES = 200
+_budget = MemoryBudget(BUDGET_BYTES)
 _tiny_images = threading.Lock()
 _UPRIGHT = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
@@ -55,19 +50,34 @@ class Decoded(NamedTuple):
     shown: glyphs.Box = glyphs.WHOLE
 
 
-def decode(source: Source, rule: InputRule, most_pixels: int = MAX_PIXELS) -> Decoded:
-    """Turn a path, encoded bytes, a PIL image or a uint8 array into upright sRGB pixels."""
+class HeavyImage(ImageError):
+    """The image takes long to decode, or must wait for memory, and the caller would not wait."""
+
+
+class _Thumbnail(NamedTuple):
+    """What `decode_thumbnail` was asked for."""
+
+    side: int
+    stretch: bool
+    contrast_ground: bool
+    rule: InputRule | None
+    most_pixels: int = MAX_PIXELS
+    wait: bool = True
+
+
+def decode(
+    source: Source, rule: InputRule, most_pixels: int = MAX_PIXELS, *, wait: bool = True
+) -> Decoded:
+    """Turn a path, encoded bytes, a PIL image or an array into upright sRGB pixels.
+
+    Without `wait`, a heavy image raises `HeavyImage` before any of its pixels is decoded.
+    """
     if rule.fit == "glyph":
-        image, size = decode_thumbnail(
-            source,
-            glyphs.WORKING_SIDE,
-            stretch=False,
-            contrast_ground=True,
-            most_pixels=most_pixels,
-        )
+        wanted = _Thumbnail(glyphs.WORKING_SIDE, False, True, rule, most_pixels, wait)
+        image, size = _thumbnail(source, wanted)
         pixels, shown = glyphs.isolate(image, rule.size)
         return Decoded(pixels, *size, shown)
-    image, size = decode_thumbnail(source, rule.size, stretch=True, most_pixels=most_pixels)
+    image, size = _thumbnail(source, _Thumbnail(rule.size, True, False, rule, most_pixels, wait))
     if image.mode != (mode := "L" if rule.channels == 1 else "RGB"):
         image = image.convert(mode)
     return Decoded(np.ndarray(rule.shape, np.uint8, image.tobytes()), *size)
@@ -119,100 +129,122 @@ def decode_thumbnail(
     *,
     stretch: bool,
     contrast_ground: bool = False,
-    most_pixels: int = MAX_PIXELS,
+    rule: InputRule | None = None,
 ) -> tuple[Image.Image, tuple[int, int]]:
-    """Return an upright L or RGB image within `side` pixels, and the upright original's size."""
-    _prepare_pillow()
-    try:
-        if isinstance(source, np.ndarray):
-            source = Image.fromarray(as_images(source[None])[0])
-        if isinstance(source, Image.Image):
-            return _shrink(source, side, stretch, contrast_ground, most_pixels, ours=False)
-        with open_encoded(source) as stream, _open(stream) as image:
-            return _shrink(image, side, stretch, contrast_ground, most_pixels, ours=True)
-    except (ImageError, MemoryError):
-        raise
-    except (Image.DecompressionBombError, Image.DecompressionBombWarning) as error:
-        raise _too_large() from error
-    except Exception as error:  # Pillow's codecs raise a dozen unrelated types on bad data.
-        cause = str(error).strip() or type(error).__name__
-        raise ImageError(f"The image is damaged or truncated: {cause}") from error
+    """Return an upright L or RGB image within `side` pixels, and the upright original's size.
+
+    With a model's `rule`, a deep image is as bright as that model sees it.
+    """
+    return _thumbnail(source, _Thumbnail(side, stretch, contrast_ground, rule))
 
 
 def capture_time(file: Source) -> str | None:
     """Return the EXIF time at which a readable photo was taken, if it has one."""
-    _prepare_pillow()
-    with open_encoded(file) as stream, _open(stream) as image:
+    with decoding, open_encoded(file) as stream, open_image(stream) as image:
+        if image.format == "PNG" and "exif" not in image.info:
+            return None  # Pillow would decode it whole, to look for metadata after the pixels.
         taken = _exif_tag(image, ExifTags.Base.DateTimeOriginal, ExifTags.IFD.Exif)
     return taken if isinstance(taken, str) else None
 
 
-@cache
-def _prepare_pillow() -> None:
-    pi_heif.register_heif_opener(thumbnails=False)
-    if Image.MAX_IMAGE_PIXELS is not None:  # Pillow's own limit refuses 200 MP phone photos.
-        Image.MAX_IMAGE_PIXELS = max(Image.MAX_IMAGE_PIXELS, MAX_PIXELS)
+def with_depth_of(rule: InputRule, sources: Sequence[Source]) -> InputRule:
+    """Record in a rule what stands for white in training's deep images, if there are any.
+
+    All of them then share one scale, so that a dark frame stays dark.
+    """
+    whites: dict[str, list[float]] = {}
+    for source in sources[:: len(sources) // _SURVEYED_IMAGES + 1]:
+        with suppress(ImageError), decoding, ExitStack() as stack:
+            if deep := _deep_image(source, stack):
+                field = "float_white" if deep.is_float else "integer_white"
+                whites.setdefault(field, []).append(deep.white(None, least=255))
+    # The brightest images tell the depth, but one stray file must not darken all the others.
+    learnt = {key: float(np.quantile(found, 0.98, method="lower")) for key, found in whites.items()}
+    return rule.model_copy(update={"version": 2, **learnt}) if learnt else rule
 
 
-def _open(stream: IO[bytes]) -> Image.Image:
-    try:
-        return Image.open(stream, formats=FORMATS)
-    except UnidentifiedImageError:
-        stream.seek(0)
-        start = stream.read(SIGNATURE_BYTES)
-    if not start:
-        raise ImageError("The image is empty (0 bytes).")
-    if starts_like_an_image(start):
-        raise ImageError(
-            "The image is damaged or truncated, or an unsupported variant of its format "
-            "(such as 12-bit JPEG). Save it again as an ordinary JPEG or PNG."
-        )
-    raise UnsupportedImageError(NOT_AN_IMAGE)
+def _deep_image(source: Source, stack: ExitStack) -> DeepImage | None:
+    if isinstance(source, np.ndarray):
+        values = as_images(source[None])[0]
+        return None if values.dtype == np.uint8 else DeepImage.of_array(values)
+    if isinstance(source, Image.Image):
+        return load_deep(source, None)
+    stream: IO[bytes] = open_encoded(source)
+    stack.callback(stream.close)
+    image = stack.enter_context(open_image(stream))
+    if image.mode[0] not in "IF" and not has_deep_colour(image):
+        return None
+    _budget.check(decoding_bytes(image, image.width * image.height))
+    return load_deep(image, stream)
 
 
-def _too_large() -> TooLargeError:
-    return TooLargeError(
-        f"The image is past the limit of {MAX_PIXELS:,} pixels and {MAX_SIDE:,} a side. "
-        "Scale it down."
-    )
+def _thumbnail(source: Source, wanted: _Thumbnail) -> tuple[Image.Image, tuple[int, int]]:
+    with decoding:
+        if isinstance(source, np.ndarray):
+            values = as_images(source[None])[0]
+            if values.dtype == np.uint8:
+                source = Image.fromarray(values)
+            else:
+                deep = DeepImage.of_array(values)
+                source = deep.eight_bit(deep.white(wanted.rule))
+        if isinstance(source, Image.Image):
+            return _shrink(source, None, wanted)
+        with open_encoded(source) as stream:  # Closing it is all that the image needs.
+            return _shrink(open_image(stream), stream, wanted)
 
 
 def _shrink(
-    image: Image.Image,
-    side: int,
-    stretch: bool,
-    contrast_ground: bool,
-    most_pixels: int,
-    *,
-    ours: bool,
+    image: Image.Image, stream: IO[bytes] | None, wanted: _Thumbnail
 ) -> tuple[Image.Image, tuple[int, int]]:
-    width, height = image.size
-    if width * height > most_pixels or max(width, height) > MAX_SIDE:
-        raise _too_large()
-    plain = ours and not image.info and image.mode in ("L", "RGB") and image.format == "PNG"
-    if plain and (width == height == side if stretch else max(width, height) <= side):
+    """Without the `stream` that it came from, the image is the caller's and stays as it is."""
+    (width, height), side, stretch = image.size, wanted.side, wanted.stretch
+    if width * height > wanted.most_pixels or max(width, height) > MAX_SIDE:
+        raise too_large()
+    if stream is None:
+        return _upright(image, _resized(image, None, wanted), (width, height))
+    plain = not image.info and image.format == "PNG" and image.mode in ("L", "RGB")
+    fits = plain and (width == height == side if stretch else max(width, height) <= side)
+    if fits and (image.mode == "L" or not has_deep_colour(image)):
         image.load()
         if not image.info:  # Metadata may also follow the pixels.
             return image, (width, height)
-    if ours:
-        least = side * 3 // 2 if stretch else side // 2
-        image.draft(None, (least, least))
-    decoded_pixels = width * height if "progressive" in image.info else image.width * image.height
-    with _one_heavy_image if decoded_pixels > _HEAVY_PIXELS else nullcontext():
-        image.load()
-        scale = min(1, side / max(image.size))
-        fitted = (max(1, round(image.width * scale)), max(1, round(image.height * scale)))
-        small = _eight_bit(image).resize(
-            (side, side) if stretch else fitted, Image.Resampling.BILINEAR, reducing_gap=3
-        )
-    small = _flatten(small, image.info.get("icc_profile"), contrast_ground)
+    least = side * 3 // 2 if stretch else side // 2
+    image.draft(None, (least, least))
+    small = width * height <= _SURELY_LIGHT_PIXELS and image.format != "TIFF"
+    needed = 0 if small else decoding_bytes(image, width * height)
+    if needed <= LIGHT_BYTES and width * height <= _SLOW_PIXELS:
+        return _upright(image, _resized(image, stream, wanted), (width, height))
+    _budget.check(needed)
+    if not wanted.wait:
+        raise HeavyImage("The image is heavy to decode.")
+    with _budget.reserved(needed):
+        try:
+            return _upright(image, _resized(image, stream, wanted), (width, height))
+        finally:
+            vars(image).clear()  # Its pixels and its codec must go before another takes their room.
+
+
+def _resized(image: Image.Image, stream: IO[bytes] | None, wanted: _Thumbnail) -> Image.Image:
+    deep = load_deep(image, stream)
+    whole = _in_a_plain_mode(deep.eight_bit(deep.white(wanted.rule)) if deep else image)
+    side = wanted.side
+    scale = min(1, side / max(image.size))
+    fitted = (max(1, round(image.width * scale)), max(1, round(image.height * scale)))
+    size = (side, side) if wanted.stretch else fitted
+    small = whole.resize(size, Image.Resampling.BILINEAR, reducing_gap=3)
+    return _flatten(small, image.info.get("icc_profile"), wanted.contrast_ground)
+
+
+def _upright(
+    image: Image.Image, small: Image.Image, size: tuple[int, int]
+) -> tuple[Image.Image, tuple[int, int]]:
+    """Turn the small copy of an image, and the image's size, as its EXIF orientation says."""
     small.info = {}  # The profile and the orientation must not be applied twice.
     # Read after load(), which turns TIFFs upright by itself.
     orientation = _exif_tag(image, ExifTags.Base.Orientation)
     if orientation not in _UPRIGHT:
-        return small, (width, height)
-    size = (height, width) if orientation > 4 else (width, height)
-    return small.transpose(_UPRIGHT[orientation]), size
+        return small, size
+    return small.transpose(_UPRIGHT[orientation]), size[::-1] if orientation > 4 else size
 
 
 def _exif_tag(image: Image.Image, tag: int, directory: int | None = None) -> Any:
@@ -223,17 +255,8 @@ def _exif_tag(image: Image.Image, tag: int, directory: int | None = None) -> Any
         return None
 
 
-def _eight_bit(image: Image.Image) -> Image.Image:
-    """Return the image as L, LA, RGB, RGBA or CMYK."""
-    if image.mode.startswith(("I", "F")):
-        values = np.asarray(image)
-        peak = 65535 if image.mode.startswith("I;16") else np.nanmax(values)
-        white = 1 if peak <= 1 else 255 if peak <= 255 else max(peak, 65535)
-        levels = np.nan_to_num(values * np.float32(255 / white), copy=False)
-        grey = Image.fromarray(levels.clip(0, 255).round().astype(np.uint8))
-        if "transparency" in image.info:
-            grey.putalpha(Image.fromarray(values != image.info["transparency"]))
-        return grey
+def _in_a_plain_mode(image: Image.Image) -> Image.Image:
+    """Return an 8-bit image as L, LA, RGB, RGBA or CMYK."""
     mode = "CMYK" if image.mode == "CMYK" else "L" if image.mode in ("1", "L", "LA") else "RGB"
     if image.has_transparency_data:
         mode += "A"

@@ -90,6 +90,14 @@ def test_transparent_pixels_become_white_whatever_they_hide():
     assert decode(encoded(Image.new("RGBA", (9, 9), (255, 0, 0, 0))), RULE).pixels.min() == 255
 
 
+def test_the_host_programs_pixel_limit_stays_as_it_set_it(monkeypatch):
+    monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", 100)
+    assert decode(encoded(scene(), "JPEG"), RULE).width == 120
+    assert Image.MAX_IMAGE_PIXELS == 100
+    with pytest.raises(Image.DecompressionBombError):
+        Image.open(io.BytesIO(encoded(scene(), "JPEG")))
+
+
 def test_a_callers_image_is_left_as_it_was():
     with Image.open(io.BytesIO(encoded(scene(800, 600), "JPEG"))) as image:
         decode(image, RULE)
