@@ -8,16 +8,23 @@ import shutil
 import signal
 import subprocess
 import sys
+import tempfile
 import time
 import zipfile
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import httpx
 import numpy as np
+from fastapi.testclient import TestClient
 from PIL import Image, ImageDraw, ImageFont
+from prometheus_client.parser import text_string_to_metric_families
 
 from agnosia.model.bundle import Bundle, digits_path
+from agnosia.serving.shared_directory import SharedDirectory
+from agnosia.web.app import create_app
+from agnosia.web.settings import Settings
+from agnosia.web.worker import Worker, prepare
 
 ROOT = Path(__file__).parents[1]
 SEVEN = ROOT / "examples/seven.png"
@@ -90,12 +97,37 @@ def save_all(folder, files):
     return folder
 
 
-def renamed_digits(path, classes):
+def renamed_digits(path, classes, name="digits"):
     """Save the digits bundle under other class names, which makes it another model version."""
     bundle = Bundle.load(digits_path())
-    fields = bundle.manifest.model_dump() | {"classes": list(classes)}
-    Bundle(type(bundle.manifest)(**fields), bundle.graphs).save(path)
+    manifest = bundle.manifest.model_copy(update={"classes": list(classes), "name": name})
+    Bundle(manifest, bundle.graphs).save(path)
     return path
+
+
+def metric(server, name, **labels):
+    families = text_string_to_metric_families(server.client.get("/metrics").text)
+    samples = [sample for family in families for sample in family.samples if sample.name == name]
+    return sum(sample.value for sample in samples if labels.items() <= sample.labels.items())
+
+
+@contextmanager
+def in_process(folder, *bundles, **settings):
+    """A server of one worker without a process of its own, so a test can break its parts."""
+    settings = {"database": str(folder / "state.db"), "device": "cpu", **settings}
+    settings = Settings(bundle=[*bundles], admin_token=TOKEN, **settings)
+    shared = SharedDirectory(Path(tempfile.mkdtemp(dir=folder)))
+    prepare(settings, shared)
+    with another_worker(settings, shared) as client:
+        yield client
+
+
+@contextmanager
+def another_worker(settings, shared):
+    worker = Worker(settings, shared, 1)
+    with TestClient(create_app(worker), headers={"Authorization": f"Bearer {TOKEN}"}) as client:
+        client.worker, client.shared = worker, shared
+        yield client
 
 
 class Server:

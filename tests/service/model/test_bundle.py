@@ -1,12 +1,16 @@
 import json
 import os
 import shutil
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from agnosia.calibration.thresholds import calibrate_each
+from agnosia.cli.calibrate import calibrate
 from agnosia.errors import BundleError
-from agnosia.model.bundle import Bundle, Graph, digits_path
+from agnosia.model.bundle import Bundle, Graph, digits_path, roll_back
 from agnosia.schemas.calibration import Target
 from support import ROOT, renamed_digits, run
 
@@ -96,3 +100,69 @@ def test_the_digits_bundle_is_small_calibrated_and_free_of_local_paths(digits):
     assert (digits.calibration.max_false_reject, digits.calibration.basis) == (0.01, "held-out")
     assert b"site-packages" not in content
     assert bytes(ROOT) not in content
+
+
+def test_rollback_restores_the_replaced_version_with_its_threshold_and_undoes_itself(copy):
+    assert "no earlier version" in run("rollback", copy, status=1).stderr
+    run("calibrate", copy, "--max-false-reject", 0.2)
+    first = (copy / "manifest.json").read_bytes()
+    for _ in range(2):  # Training the same again must not push the earlier version out.
+        renamed_digits(copy, "abcdefghij")
+    run("calibrate", copy, "--max-false-reject", 0.1)
+    second = (copy / "manifest.json").read_bytes()
+    assert "At most 20%" in run("rollback", copy).stdout
+    assert (copy / "manifest.json").read_bytes() == first
+    roll_back(copy)
+    assert (copy / "manifest.json").read_bytes() == second
+
+
+def test_a_calibration_that_outlasts_a_training_leaves_the_new_model(copy, tmp_path, monkeypatch):
+    def train_meanwhile(*arguments):
+        renamed_digits(copy, "abcdefghij")
+        return calibrate_each(*arguments)
+
+    monkeypatch.setattr(sys.modules[calibrate.__module__], "calibrate_each", train_meanwhile)
+    with pytest.raises(BundleError, match="trained or calibrated again"):
+        calibrate(copy, max_false_reject=0.1)
+    assert Bundle.load(copy).manifest.classes == [*"abcdefghij"]
+    assert Bundle.load(copy / "previous").manifest.classes == [*"0123456789"]
+
+
+@pytest.mark.parametrize("step", ["fsync", "replace", "rename"])
+def test_a_killed_save_leaves_one_version_whole_and_the_next_save_tidies_up(copy, step):
+    program = f"""
+import os, sys
+from pathlib import Path
+from agnosia.model.bundle import Bundle
+old = Bundle.load(path := Path(sys.argv[1]))
+os.{step} = lambda *_: os._exit(9)
+Bundle(old.manifest.model_copy(update={{"classes": [*"abcdefghij"]}}), old.graphs).save(path)
+"""
+    assert subprocess.run([sys.executable, "-c", program, copy]).returncode == 9
+    assert Bundle.load(copy).manifest.classes[0] == ("a" if step == "rename" else "0")
+    assert step != "fsync" or not list(copy.rglob("*.partial"))
+    renamed_digits(copy, "abcdefghij")
+    assert not list(copy.rglob(".*"))
+    assert roll_back(copy)[1].classes[0] == "0"
+
+
+def test_loading_while_others_save_always_gives_a_whole_bundle(tmp_path):
+    manifest = Bundle.load(ROOT / "tests/released/bundles/frozen").manifest
+    entry = manifest.graphs["fp32"]
+
+    def save_and_load(number):
+        graph = b"graph %d" % number
+        graphs = {"fp32": Graph.describe(graph, entry.calibration, entry.samples)}
+        Bundle(manifest.model_copy(update={"graphs": graphs}), {"fp32": graph}).save(tmp_path)
+        return Bundle.load(tmp_path).graphs["fp32"]
+
+    with ThreadPoolExecutor(4) as pool:
+        assert all(graph.startswith(b"graph") for graph in pool.map(save_and_load, range(40)))
+
+
+def test_a_folder_of_the_users_named_previous_is_never_replaced(copy):
+    (copy / "previous").mkdir()
+    (copy / "previous/notes.txt").write_text("precious")
+    with pytest.raises(BundleError, match="Move it away"):
+        renamed_digits(copy, "abcdefghij")
+    assert (copy / "previous/notes.txt").read_text() == "precious"

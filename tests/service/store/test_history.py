@@ -101,3 +101,12 @@ def test_classification_outlasts_the_database(postgres, tmp_path):
         postgres.start()
         assert server.calibrate(threshold=1)["id"] > revision["id"]
         assert server.classify()["threshold"] == 1
+
+
+def test_an_sqlite_file_is_for_its_owner_only_whether_new_or_old(tmp_path):
+    (tmp_path / "old").touch()
+    (tmp_path / "old").chmod(0o644)
+    for name in ("new", "old"):
+        with closing(History(connect(str(tmp_path / name)))) as store:
+            migrate(store.engine)
+        assert (tmp_path / name).stat().st_mode & 0o777 == 0o600

@@ -13,9 +13,21 @@ import httpx
 import psutil
 import pytest
 from PIL import Image
-from prometheus_client.parser import text_string_to_metric_families
 
-from support import LETTER, SEVEN, Server, digit_files, encoded, renamed_digits, run, wait_for
+from agnosia.errors import UnavailableError
+from agnosia.web.process.sockets import listening
+from support import (
+    LETTER,
+    SEVEN,
+    TOKEN,
+    Server,
+    digit_files,
+    encoded,
+    metric,
+    renamed_digits,
+    run,
+    wait_for,
+)
 
 
 @pytest.fixture
@@ -66,12 +78,6 @@ def traffic(server):
         sender.result()
 
 
-def metric(server, name, **labels):
-    families = text_string_to_metric_families(server.client.get("/metrics").text)
-    samples = [sample for family in families for sample in family.samples if sample.name == name]
-    return sum(sample.value for sample in samples if labels.items() <= sample.labels.items())
-
-
 def test_concurrent_revisions_are_all_kept_and_reach_every_worker(pair):
     with traffic(pair) as verdicts, ThreadPoolExecutor(8) as pool:
         revisions = list(pool.map(lambda n: pair.calibrate(threshold=n / 10), range(24)))
@@ -102,6 +108,7 @@ def test_a_dead_worker_is_replaced_by_one_that_serves_the_same(pair):
     os.kill(pair.workers[0], signal.SIGKILL)
     wait_for(lambda: try_to_classify(pair) and len(pair.workers) == 3)
     assert [v["calibration"] for v in from_each_worker(pair)] == [revision["id"]] * 2
+    assert f"Worker {pair.workers[0]} died, and is being replaced. It was killed" in pair.log
 
 
 def test_metrics_add_up_across_workers(pair):
@@ -146,6 +153,7 @@ def test_workers_leave_when_their_supervisor_is_killed(own_server):
     worker = psutil.Process(own_server.workers[0])
     own_server.process.kill()
     assert wait_for(lambda: not worker.is_running() or worker.status() == psutil.STATUS_ZOMBIE)
+    assert not list(own_server.bundle.parent.glob("agnosia-*"))
 
 
 def test_tiny_and_large_images_sent_together_each_get_their_own_answer(pair, digits):
@@ -158,3 +166,50 @@ def test_tiny_and_large_images_sent_together_each_get_their_own_answer(pair, dig
 
 def test_a_second_server_cannot_join_the_port(pair):
     assert "Cannot listen" in run("serve", "--port", pair.address[1], status=1, timeout=60).stderr
+
+
+def test_the_port_is_taken_from_the_first_moment_so_servers_started_together_cannot_share_it():
+    with listening("127.0.0.1", 0) as address:
+        port = int(address.url.rpartition(":")[2])
+        for workers in (1, 3):
+            assert len(address.spread(workers)) == workers
+            with (
+                pytest.raises(UnavailableError, match="Cannot listen"),
+                listening("127.0.0.1", port),
+            ):
+                pass
+
+
+def test_a_start_deletes_the_uploads_of_a_killed_server_and_not_those_of_a_running_one(tmp_path):
+    def uploads():
+        return list(tmp_path.glob("agnosia-*/worker-*/uploads/*/*"))
+
+    (tmp_path / "agnosia-mine/metrics").mkdir(parents=True)
+    (tmp_path / "second").mkdir()
+    with Server(tmp_path) as server, socket.create_connection(server.address) as connection:
+        connection.sendall(
+            f"POST /admin/samples HTTP/1.1\r\nHost: x\r\nAuthorization: Bearer {TOKEN}\r\n"
+            "Content-Type: multipart/form-data; boundary=b\r\nContent-Length: 999999\r\n\r\n"
+            '--b\r\nContent-Disposition: form-data; name="known"; filename="a"\r\n\r\n'.encode()
+        )
+        wait_for(uploads)
+        os.killpg(server.process.pid, signal.SIGSTOP)  # So that the upload does not time out.
+        with Server(tmp_path / "second", TMPDIR=str(tmp_path)):
+            assert uploads()
+        server.kill()
+    with Server(tmp_path):
+        assert (uploads(), len(list(tmp_path.glob("agnosia-*")))) == ([], 2)
+    assert (tmp_path / "agnosia-mine/metrics").exists()
+
+
+@pytest.mark.parametrize(
+    ("variable", "value", "cause"),
+    [
+        ("API_KEY", "", "AGNOSIA_API_KEY is empty"),
+        ("ADMIN_TOKEN", "x", "AGNOSIA_ADMIN_TOKEN needs at least 8"),
+        ("CORS_ORIGINS", "example.com", "is no origin"),
+    ],
+)
+def test_a_setting_that_would_not_do_what_was_meant_stops_the_start(variable, value, cause):
+    environment = os.environ | {f"AGNOSIA_{variable}": value}
+    assert cause in run("serve", "--port", 0, env=environment, status=1, timeout=60).stderr
