@@ -1,31 +1,54 @@
 import csv
+import io
+import math
 import sys
+from collections.abc import Iterable, Iterator
+from itertools import groupby
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, NamedTuple
 
 from pydantic_core import to_json
 from typer import Argument, BadParameter, Exit, Option
 
 from agnosia.cli.copies import save_copy, save_drawing, without_copies
 from agnosia.cli.shared import BundleArgument, DeviceOption, JsonOption, PrecisionOption, show
-from agnosia.datasets.names import folder_names
+from agnosia.datasets.names import folder_names, readable_name
 from agnosia.datasets.reading import read_images
+from agnosia.datasets.samples import Sample
 from agnosia.errors import DataError, ImageError
+from agnosia.imaging.video import VIDEO_SUFFIXES, frames
 from agnosia.model.classifier import Classifier
 from agnosia.schemas.verdict import Verdict
+from agnosia.system.destinations import check_writable_folder
 from agnosia.system.progress import Reporter
 
 _COLUMNS = ("file", "label", "unknown", "closest", "probability", "magnitude", "score", "threshold")
 
 
+class _Judged(NamedTuple):
+    """A file's result. For a video, `sample` holds one frame, and `time` is in seconds."""
+
+    sample: Sample
+    result: Verdict | ImageError
+    time: float | None = None
+
+
 def classify(
     bundle: BundleArgument,
-    paths: Annotated[list[Path], Argument(help="Images, folders of images or .npz files.")],
+    paths: Annotated[
+        list[Path], Argument(help="Images, videos, folders, zips, label lists or .npz files.")
+    ],
     as_json: JsonOption = False,
     as_csv: Annotated[bool, Option("--csv", help="Print CSV.")] = False,
     copy_to: Annotated[Path | None, Option(help="Sort copies into a folder per verdict.")] = None,
     draw_to: Annotated[
         Path | None, Option(help="Save each image with its deciding region drawn (latent bundles).")
+    ] = None,
+    every: Annotated[
+        float | None,
+        Option(
+            min=0, help="Seconds between a video's verdicts. 0 takes each frame.", show_default="1"
+        ),
     ] = None,
     device: DeviceOption = "auto",
     precision: PrecisionOption = "auto",
@@ -33,41 +56,69 @@ def classify(
     """Classify images. The exit status is 1 if any could not be read."""
     if as_json and as_csv:
         raise BadParameter("Choose --json or --csv.")
+    if not math.isfinite(every or 0):
+        raise BadParameter("--every takes a number of seconds.")
     samples = [sample for path in paths for sample in read_images(path)]
-    for destination in filter(None, (copy_to, draw_to)):
-        samples = without_copies(samples, paths, destination)
+    for option, destination in (("--copy-to", copy_to), ("--draw-to", draw_to)):
+        if destination:
+            check_writable_folder(destination, option)
+            samples = without_copies(samples, paths, destination)
     classifier = Classifier.load(bundle, device, precision)
     if draw_to and classifier.manifest.ensemble != "latent":
         raise DataError("--draw-to needs a bundle trained with --ensemble latent.")
     folders = folder_names(classifier.classes, taken=["unknown"])
-    table = csv.DictWriter(
-        sys.stdout, (*_COLUMNS, "error"), extrasaction="ignore", lineterminator="\n"
-    )
+    # Without --every, a video that merely lies among photos is reported like any other file.
+    named = {Path(readable_name(str(path))) for path in paths}
+    videos = {
+        sample.name
+        for sample in samples
+        if sample.name.lower().endswith(VIDEO_SUFFIXES)
+        and (every is not None or Path(sample.name) in named)
+    }
+    columns = (*_COLUMNS, "error", *(["time"] if videos else []))
     if as_csv:
-        table.writeheader()
+        print(_csv_row(columns))
 
     failed = False
-    results = classifier.classify_many([sample.source for sample in samples])
     # On a terminal, the results are the progress.
     with Reporter(quiet=sys.stdout.isatty()).task("Classifying", len(samples)) as advance:
-        for sample, result in zip(samples, results, strict=True):
+        for sample, result, time in _judge(
+            classifier, samples, videos, 1 if every is None else every
+        ):
             failed |= isinstance(result, ImageError)
             fields = result.model_dump() if isinstance(result, Verdict) else {"error": str(result)}
-            row = {"file": sample.name, **fields}
+            row = {"file": sample.name, **({} if time is None else {"time": time}), **fields}
             if as_json:
                 print(to_json(row, ensure_ascii=True).decode())
             elif as_csv:
-                table.writerow({key: _cell(value) for key, value in row.items()})
+                print(_csv_row(map(row.get, columns)))
             else:
-                show(f"{sample.name}: {_in_words(result)}")
-            label = result.label if isinstance(result, Verdict) else None
-            folder = "unknown" if label is None else folders[label]
-            if copy_to and isinstance(result, Verdict):
-                save_copy(sample, copy_to / folder)
-            if draw_to and isinstance(result, Verdict):
-                save_drawing(sample, result, classifier.manifest.input, draw_to / folder)
-            advance(1)
+                moment = "" if time is None else f" at {time:.3f} s"
+                show(f"{sample.name}{moment}: {_in_words(result)}")
+            if isinstance(result, Verdict) and (copy_to or draw_to):
+                folder = "unknown" if result.label is None else folders[result.label]
+                if copy_to:
+                    save_copy(sample, time, copy_to / folder)
+                if draw_to:
+                    save_drawing(sample, time, result, classifier.manifest.input, draw_to / folder)
+            advance(int(not time))
     raise Exit(int(failed))
+
+
+def _judge(
+    classifier: Classifier, samples: list[Sample], videos: set[str], every: float
+) -> Iterator[_Judged]:
+    for are_videos, run in groupby(samples, lambda sample: sample.name in videos):
+        files = [*run]
+        if not are_videos:
+            yield from map(_Judged, files, classifier.classify_many([s.source for s in files]))
+            continue
+        for video in files:
+            try:
+                for time, frame in frames(video.source, every):
+                    yield _Judged(Sample(video.name, frame), classifier.classify(frame), time)
+            except ImageError as error:
+                yield _Judged(video, error)
 
 
 def _in_words(result: Verdict | ImageError) -> str:
@@ -75,6 +126,12 @@ def _in_words(result: Verdict | ImageError) -> str:
         return f"error: {result}"
     verdict = f"unknown, closest to {result.closest}" if result.unknown else result.label
     return f"{verdict} (score {result.score:.3g}, threshold {result.threshold:.3g})"
+
+
+def _csv_row(values: Iterable[object]) -> str:
+    """The writer quotes a carriage return only if it ends its own rows with one."""
+    csv.writer(row := io.StringIO(), lineterminator="\r\n").writerow(map(_cell, values))
+    return row.getvalue().removesuffix("\r\n")
 
 
 def _cell(value: object) -> object:

@@ -6,7 +6,7 @@ from itertools import count
 from pathlib import Path
 
 import numpy as np
-from PIL import ImageDraw
+from PIL import Image, ImageDraw
 
 from agnosia.datasets.names import safe_name
 from agnosia.datasets.samples import Sample
@@ -35,14 +35,21 @@ def without_copies(samples: list[Sample], paths: list[Path], destination: Path) 
     ]
 
 
-def save_copy(sample: Sample, folder: Path) -> None:
+def save_copy(sample: Sample, time: float | None, folder: Path) -> None:
+    """Copy a file, or save the frame that a video shows at `time`."""
+    if isinstance(sample.source, Image.Image):
+        sample.source.save(buffer := io.BytesIO(), "JPEG", quality=95)
+        _write_new(folder / _file_name(sample, time), buffer.getvalue())
+        return
     with open_encoded(sample.source) as stream:
-        target = _write_new(folder / _file_name(sample), stream.read())
+        target = _write_new(folder / _file_name(sample, time), stream.read())
     if target and isinstance(sample.source, Path):
         shutil.copystat(sample.source, target)
 
 
-def save_drawing(sample: Sample, verdict: Verdict, rule: InputRule, folder: Path) -> None:
+def save_drawing(
+    sample: Sample, time: float | None, verdict: Verdict, rule: InputRule, folder: Path
+) -> None:
     """Save the upright image with a box around the region that decided."""
     assert verdict.region is not None
     image, (width, _) = decode_thumbnail(sample.source, _DRAWING_SIDE, stretch=False, rule=rule)
@@ -51,11 +58,13 @@ def save_drawing(sample: Sample, verdict: Verdict, rule: InputRule, folder: Path
     colour, line = "red" if verdict.unknown else "lime", max(max(image.size) // 150, 1)
     ImageDraw.Draw(image).rectangle([edge * scale for edge in box], outline=colour, width=line)
     image.save(buffer := io.BytesIO(), "PNG", compress_level=1)
-    _write_new(folder / f"{Path(_file_name(sample)).stem}.png", buffer.getvalue())
+    _write_new(folder / f"{Path(_file_name(sample, time)).stem}.png", buffer.getvalue())
 
 
-def _file_name(sample: Sample) -> str:
+def _file_name(sample: Sample, time: float | None) -> str:
     """Keep a file's name. One from a zip may be any text."""
+    if time is not None:
+        return f"{safe_name(Path(sample.file_name).stem)}-{time:09.3f}s.jpg"
     return sample.source.name if isinstance(sample.source, Path) else safe_name(sample.file_name)
 
 

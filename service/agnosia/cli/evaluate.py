@@ -6,6 +6,7 @@ from typer import Argument, BadParameter, Option
 
 from agnosia.calibration.predictions import ComparedRule
 from agnosia.calibration.thresholds import percent
+from agnosia.cli.inspect import LabelColumnOption
 from agnosia.cli.shared import (
     BundleArgument,
     DeviceOption,
@@ -17,6 +18,7 @@ from agnosia.cli.shared import (
 from agnosia.evaluation.trial import Evaluation, run_trial
 from agnosia.model.classifier import Classifier
 from agnosia.schemas.stats import Separation
+from agnosia.system.destinations import check_writable_folder
 from agnosia.system.progress import Reporter
 
 _RULES: tuple[ComparedRule, ...] = get_args(ComparedRule)
@@ -24,7 +26,7 @@ _RULES: tuple[ComparedRule, ...] = get_args(ComparedRule)
 
 def evaluate(
     bundle: BundleArgument,
-    known: Annotated[Path, Option(help="Class folders or an .npz file that training never saw.")],
+    known: Annotated[Path, Option(help="Labelled images that training never saw.")],
     unknown: Annotated[
         list[Path] | None, Option(help="One or more sets of images that should be rejected.")
     ] = None,
@@ -34,6 +36,7 @@ def evaluate(
         list[str] | None,
         Option(help=f"Compare a score rule: {', '.join(_RULES)}. May be repeated."),
     ] = None,
+    label_column: LabelColumnOption = None,
     as_json: JsonOption = False,
     device: DeviceOption = "auto",
     precision: PrecisionOption = "auto",
@@ -48,10 +51,13 @@ def evaluate(
         raise BadParameter("--score needs --unknown.")
     if report:
         with training_extra():
-            from agnosia_training.report import write_report
+            from agnosia_training.report import check_report_path, write_report
+        check_writable_folder(report.parent, "--report")
+        check_report_path(report)
     reporter = Reporter()
     sets = [*(unknown or ()), *(more_unknown or ())]
-    trial = run_trial(Classifier.load(bundle, device, precision), known, sets, reporter)
+    classifier = Classifier.load(bundle, device, precision)
+    trial = run_trial(classifier, known, sets, reporter, label_column)
     for note in trial.left_out.notes():
         reporter.say(note)
     evaluation = trial.evaluate(rules)

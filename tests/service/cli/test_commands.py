@@ -2,6 +2,7 @@ import csv
 import io
 import json
 import shutil
+import subprocess
 
 import numpy as np
 import pytest
@@ -11,6 +12,7 @@ from agnosia.imaging.decoding import decode, digest
 from agnosia.model.bundle import Bundle, Manifest, digits_path
 from agnosia.schemas.arrays import short_digests
 from support import (
+    AGNOSIA,
     LETTER,
     SEVEN,
     characters,
@@ -20,6 +22,7 @@ from support import (
     renamed_digits,
     run,
     save_all,
+    zipped,
 )
 
 
@@ -43,6 +46,33 @@ def test_names_stay_text_in_a_spreadsheet(tmp_path):
         io.StringIO(run("classify", bundle, "@sum.png", "--csv", cwd=tmp_path).stdout)
     )
     assert (row["file"], row["label"]) == ("'@sum.png", '\'=HYPERLINK("7",1)')
+
+
+def test_a_line_break_in_a_name_does_not_split_a_row(tmp_path):
+    for name in ("a\rb.png", "c\nd.png"):
+        shutil.copy(SEVEN, tmp_path / name)
+    command = [*AGNOSIA, "classify", digits_path(), ".", "--csv"]
+    text = subprocess.check_output(command, cwd=tmp_path).decode()
+    rows = [*csv.DictReader(io.StringIO(text, newline=""))]
+    assert [(row["file"], row["label"]) for row in rows] == [("a\rb.png", "7"), ("c\nd.png", "7")]
+
+
+def test_a_zip_is_classified_and_sorted_like_its_folder(tmp_path):
+    contents = {"../../in\\7.png": SEVEN.read_bytes(), "in/k?.png": LETTER.read_bytes()}
+    (tmp_path / "in.zip").write_bytes(zipped(contents))
+    run("classify", digits_path(), tmp_path / "in.zip", "--copy-to", tmp_path / "out")
+    assert (tmp_path / "out/7/7.png").read_bytes() == SEVEN.read_bytes()
+    assert (tmp_path / "out/unknown/k_.png").read_bytes() == LETTER.read_bytes()
+
+
+@pytest.mark.parametrize("folder", ["file/out", "x" * 300], ids=["under a file", "too long"])
+def test_a_bad_destination_is_refused_before_the_work(tmp_path, folder):
+    (tmp_path / "file").touch()
+    done = run("classify", digits_path(), SEVEN, "--copy-to", tmp_path / folder, status=1)
+    assert (done.stdout, "Choose another --copy-to" in done.stderr) == ("", True)
+    report = tmp_path / folder / "report.html"
+    done = run("evaluate", digits_path(), "--known", "absent", "--report", report, status=1)
+    assert "--report" in done.stderr
 
 
 def test_copies_overwrite_nothing_and_stay_inside_the_destination(tmp_path):
