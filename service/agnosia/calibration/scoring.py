@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from agnosia.calibration.duplicates import originals
+from agnosia.calibration.fingerprints import are_copies, points_of
 from agnosia.calibration.predictions import Scored
 from agnosia.datasets.for_model import CalibrationSamples
 from agnosia.datasets.samples import Sample
@@ -15,26 +16,12 @@ from agnosia.imaging.decoding import decode_all, digest
 from agnosia.model.bundle import Manifest
 from agnosia.model.classifier import Classifier
 from agnosia.model.engine import Engine
-from agnosia.schemas.arrays import short_digests
+from agnosia.schemas.arrays import Floats, short_digests
 from agnosia.schemas.calibration import SampleScores, ScoresByGraph
 from agnosia.schemas.left_out import LeftOut
 from agnosia.system.parallel import map_chunks
 
 MAX_CALIBRATION_SAMPLES = 100_000
-
-
-def score_unseen(
-    manifest: Manifest,
-    engines: Sequence[Engine],
-    samples: Sequence[Sample],
-    left_out: LeftOut,
-    advance: Callable[[int], None],
-) -> list[Scored]:
-    """Have each engine score the readable samples that training did not see.
-
-    The rest are recorded in `left_out`.
-    """
-    return _score(manifest, engines, samples, left_out, advance)[0]
 
 
 def score_sets(
@@ -45,11 +32,15 @@ def score_sets(
     left_out: LeftOut,
     advance: Callable[[int], None],
 ) -> list[list[Scored]]:
-    """Like `score_unseen` for the known set, then each unknown one.
+    """Have each engine score the known set, then each unknown one.
 
-    An image that is given as both known and unknown is left out of both.
+    Left out, and recorded in `left_out`, are images that cannot be read, those that training saw,
+    and those given as both known and unknown.
     """
-    sets = [_score(manifest, engines, one, left_out, advance) for one in (known, *unknown_sets)]
+    sets = [
+        _score(manifest, engines, samples, left_out, advance, unknown=number > 0)
+        for number, samples in enumerate((known, *unknown_sets))
+    ]
     (known_scored, known_digests), *others = sets
     known_by_digest = dict(zip(known_digests.tolist(), known_scored[0].samples, strict=True))
     disputed = []
@@ -112,21 +103,28 @@ def _score(
     samples: Sequence[Sample],
     left_out: LeftOut,
     advance: Callable[[int], None],
+    *,
+    unknown: bool,
 ) -> tuple[list[Scored], NDArray[np.uint64]]:
-    """Return what `score_unseen` does, and the digests of those samples' pixels."""
+    """Score the readable samples that training did not see, and digest their pixels."""
+    rule, fingerprints = manifest.input, manifest.fingerprints
 
-    def work(chunk: list[Sample]) -> list[tuple[list[Scored], list[str], list[int]]]:
-        pixels, errors = decode_all((sample.source for sample in chunk), manifest.input)
+    def work(chunk: list[Sample]) -> list[tuple[list[Scored], list[str], list[int], Floats | None]]:
+        pixels, errors = decode_all((sample.source for sample in chunk), rule)
         readable, unreadable = split_unreadable(chunk, errors)
         parts = [Scored.of(readable, engine.run(pixels)) for engine in engines]
+        points = points_of(readable, pixels, rule) if fingerprints else None
         advance(len(chunk))
-        return [(parts, unreadable, [*map(digest, pixels)])]
+        return [(parts, unreadable, [*map(digest, pixels)], points)]
 
     results = list(map_chunks(work, samples, engines[0].max_batch)) or work([])
-    parts, unreadable, digests_by_chunk = zip(*results, strict=True)
+    parts, unreadable, digests_by_chunk, points = zip(*results, strict=True)
     digests = np.array([*chain(*digests_by_chunk)], np.uint64)
     short = short_digests(digests)
     seen = manifest.seen.searchsorted(short, "right") > manifest.seen.searchsorted(short)
+    if fingerprints:
+        # An unknown that is nearly a known image shows a small defect. Dropping it would flatter.
+        seen |= are_copies(np.concatenate(points), fingerprints, of_background_only=unknown)
     left_out.unreadable += chain(*unreadable)
     left_out.seen_in_training += int(seen.sum())
     return [Scored.join(one).only(~seen) for one in zip(*parts, strict=True)], digests[~seen]

@@ -18,10 +18,11 @@ from agnosia.model.bundle_folder import GRAPH_FILE, MANIFEST, PREVIOUS, Files
 from agnosia.schemas.arrays import StoredDigests, StoredFloats
 from agnosia.schemas.calibration import Calibration, Calibrations, SampleScores, ScoresByGraph
 from agnosia.schemas.choices import Ensemble, Method, Precision, ScoreRule
+from agnosia.schemas.fingerprints import Fingerprints
 from agnosia.schemas.input_rule import InputRule
 from agnosia.system.files import folder_lock
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
 class Graph(BaseModel):
@@ -57,6 +58,8 @@ class Manifest(BaseModel):
     group_distance: float = Field(gt=0)
     graphs: dict[Precision, Graph]
     seen: StoredDigests  # Sorted.
+    # Since format 2. A bundle of format 1 is written back without the key.
+    fingerprints: Fingerprints | None = Field(None, exclude_if=lambda value: value is None)
 
     @field_validator("graphs")
     @classmethod

@@ -31,5 +31,6 @@ def short_digests(digests: ArrayLike) -> NDArray[np.bytes_]:
 _writer = PlainSerializer(lambda array: base64.b64encode(array.tobytes()).decode(), return_type=str)
 
 StoredFloats = Annotated[Floats, _reader("<f4"), _writer]
+StoredHalves = Annotated[NDArray[np.floating], _reader("<f2"), _writer]
 StoredMask = Annotated[Mask, _reader("?"), _writer]
 StoredDigests = Annotated[NDArray[np.bytes_], _reader("S5"), _writer]

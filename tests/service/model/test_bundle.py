@@ -34,7 +34,7 @@ def edit(path, **fields):
         (lambda path: (path / "manifest.json").write_text('{"a'), "not valid JSON"),
         (lambda path: edit(path, classes=list("abcdefghij")), "was edited"),
         (lambda path: edit(path, graphs={}), "fp32 is missing"),
-        (lambda path: edit(path, format_version=2), "format 2.*Upgrade"),
+        (lambda path: edit(path, format_version=3), "format 3.*Upgrade"),
     ],
 )
 def test_a_damaged_or_newer_bundle_is_refused_with_the_reason(copy, damage, reason):
