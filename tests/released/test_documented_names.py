@@ -25,6 +25,8 @@ OPTIONS = {
     "calibrate": "known unknown max-false-reject max-false-accept threshold confidence dry-run "
     "device",
     "evaluate": "known unknown report score json device precision",
+    "compare": "known unknown report json",
+    "inspect": "json",
     "rollback": "",
 }
 VARIABLES = """bundle host port device precision workers keep database log_level admin_token api_key

@@ -7,6 +7,7 @@ from pydantic import ValidationError
 
 from agnosia.cli.calibrate import calibrate
 from agnosia.cli.classify import classify
+from agnosia.cli.compare import compare
 from agnosia.cli.evaluate import evaluate
 from agnosia.cli.inspect import inspect
 from agnosia.cli.rollback import rollback
@@ -21,7 +22,7 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for command in (serve, inspect, train, classify, calibrate, evaluate, rollback):
+for command in (serve, inspect, train, classify, calibrate, evaluate, compare, rollback):
     app.command()(command)
 
 
