@@ -4,7 +4,8 @@ No idle core waits for a batch to fill, so a lone request pays no delay. The que
 their own: admission limits the requests, and each request has only a few images here at a time.
 
 A tiny image for a light model costs less than a hand-over between threads. It stays on the event
-loop, and is batched with the others that the loop can read without waiting.
+loop, and is batched with the others that the loop can read without waiting. A heavy image may have
+to wait for memory, so it moves to threads of its own, and no small image waits behind it.
 """
 
 import asyncio
@@ -17,7 +18,7 @@ from queue import Empty, SimpleQueue
 from time import perf_counter
 
 from agnosia.errors import AgnosiaError, ImageError, TooLargeError, UnavailableError
-from agnosia.imaging.decoding import TINY_PIXELS, Decoded, decode
+from agnosia.imaging.decoding import TINY_PIXELS, Decoded, HeavyImage, decode
 from agnosia.schemas.verdict import Verdict
 from agnosia.serving.deployment import Served
 from agnosia.serving.logs import log
@@ -64,8 +65,10 @@ class Batcher:
         self._is_only_request = is_only_request
         self._tiny: list[_Job] = []
         self._encoded: SimpleQueue[tuple[_Job, float] | None] = SimpleQueue()
+        self._heavy: SimpleQueue[tuple[_Job, float] | None] = SimpleQueue()
         self._decoded: SimpleQueue[tuple[_Job, Decoded] | None] = SimpleQueue()
-        self._decoders = [_started(self._decode) for _ in range(decoders)]
+        self._decoders = [_started(self._decode, self._encoded) for _ in range(decoders)]
+        self._heavy_decoders = [_started(self._decode, self._heavy) for _ in range(decoders)]
         self._runners = [_started(self._infer) for _ in range(runners)]
 
     @property
@@ -88,7 +91,11 @@ class Batcher:
         return job.future, True
 
     def close(self) -> None:
-        for threads, queue in ((self._decoders, self._encoded), (self._runners, self._decoded)):
+        for threads, queue in (
+            (self._decoders, self._encoded),
+            (self._heavy_decoders, self._heavy),
+            (self._runners, self._decoded),
+        ):
             for _ in threads:
                 queue.put(None)
             for thread in threads:
@@ -98,14 +105,17 @@ class Batcher:
         job.future.add_done_callback(job.release)
         self._encoded.put((job, perf_counter()))
 
-    def _decode(self) -> None:
-        while item := self._encoded.get():
+    def _decode(self, queue: SimpleQueue[tuple[_Job, float] | None]) -> None:
+        while item := queue.get():
             (job, queued_at), began = item, perf_counter()
             if job.future.done():
                 continue
-            self._monitor.observed["queue"].append(began - queued_at)
+            rule = job.served.classifier.manifest.input
             try:
-                self._decoded.put((job, decode(job.content, job.served.classifier.manifest.input)))
+                self._decoded.put((job, decode(job.content, rule, wait=queue is self._heavy)))
+            except HeavyImage:
+                self._heavy.put(item)
+                continue
             except ImageError as error:
                 self._deliver([(job, error.detached())])
             except MemoryError:
@@ -113,6 +123,7 @@ class Batcher:
             except Exception:
                 log.exception("The decoder failed.")
                 self._deliver([(job, ImageError("The image cannot be decoded."))])
+            self._monitor.observed["queue"].append(began - queued_at)
             self._monitor.observed["decode"].append(perf_counter() - began)
 
     def _infer(self) -> None:
@@ -157,7 +168,7 @@ class Batcher:
 
     def _run(self, jobs: list[_Job], images: list[Decoded]) -> list[Result]:
         began, served = perf_counter(), jobs[0].served
-        idle = self._encoded.empty() and self._decoded.empty()
+        idle = self._encoded.empty() and self._heavy.empty() and self._decoded.empty()
         alone = len(jobs) == 1 and idle and not served.light and self._is_only_request()
         try:
             judged, outputs = served.classifier.judge(images, served.revision, use_all_cores=alone)
@@ -181,7 +192,7 @@ def _resolve(results: list[tuple[_Job, Result]]) -> None:
             job.future.set_result(result)
 
 
-def _started(work: Callable[[], None]) -> threading.Thread:
-    thread = threading.Thread(target=work, daemon=True)
+def _started(work: Callable[..., None], *arguments: object) -> threading.Thread:
+    thread = threading.Thread(target=work, args=arguments, daemon=True)
     thread.start()
     return thread

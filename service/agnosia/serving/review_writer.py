@@ -82,7 +82,7 @@ class ReviewWriter:
         rule, file = offer.manifest.input, io.BytesIO()
         side = max(_LEAST_SIDE, 2 * rule.size)
         image, _ = decode_thumbnail(
-            offer.content, side, stretch=False, contrast_ground=rule.fit == "glyph"
+            offer.content, side, stretch=False, contrast_ground=rule.fit == "glyph", rule=rule
         )
         image.save(file, "PNG" if max(image.size) <= _LOSSLESS_SIDE else "JPEG", quality=92)
         scaled = sketch(offer.embedding[None])[0] / offer.manifest.group_distance

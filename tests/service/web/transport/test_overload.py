@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 import httpx
 import pytest
 import uvicorn
+from PIL import Image
 
 from agnosia.model.engine import Engine
 from agnosia.serving import batching
@@ -16,7 +17,7 @@ from agnosia.web import limits
 from agnosia.web.app import create_app
 from agnosia.web.settings import Settings
 from agnosia.web.worker import Worker, prepare
-from support import SEVEN, wait_for
+from support import SEVEN, encoded, wait_for
 
 IMAGE = SEVEN.read_bytes()
 
@@ -136,3 +137,25 @@ def test_a_broken_engine_turns_readiness_off_until_it_loads_again(rig):
     rig.broken = False
     wait_for(lambda: rig.client.get("/health/ready").status_code == 200)
     assert rig.post().json()["label"] == "7"
+
+
+def test_a_small_image_does_not_wait_behind_heavy_ones(rig, monkeypatch):
+    resume, real, held = threading.Event(), batching.decode, []
+
+    def decode(content, rule, **options):
+        decoded = real(content, rule, **options)
+        if content != IMAGE:
+            held.append(content)
+            resume.wait(60)
+        return decoded
+
+    monkeypatch.setattr(batching, "decode", decode)
+    rig.running.set()
+    heavy = encoded(Image.new("1", (6000, 6000)))
+    with ThreadPoolExecutor(4) as pool:
+        answers = [pool.submit(rig.post, heavy) for _ in range(4)]
+        rig.wait_until('agnosia_queue_depth{model="digits"} 4.0')
+        wait_for(lambda: len(held) == 2)
+        label = rig.post().json()["label"]
+        resume.set()
+    assert (label, {answer.result().status_code for answer in answers}) == ("7", {200})
