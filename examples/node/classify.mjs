@@ -2,7 +2,7 @@
 import { readFileSync } from "node:fs";
 import { join } from "node:path";
 import sharp from "sharp";
-import { resize } from "./resize.mjs";
+import { resize, upright } from "./resize.mjs";
 
 process.env.ORT_DISABLE_TELEMETRY = "1"; // It must be set before ONNX Runtime is loaded.
 const { InferenceSession, Tensor } = await import("onnxruntime-node");
@@ -14,9 +14,10 @@ const session = await InferenceSession.create(join(bundle, graphs.fp32.file));
 const { threshold } = graphs.fp32.calibration;
 
 for (const file of files) {
-  const upright = sharp(file).autoOrient().flatten({ background: "white" }).toColourspace("srgb");
-  const { data, info } = await upright.raw().toBuffer({ resolveWithObject: true });
-  const rgb = resize(data, info.width, info.height, input.size);
+  const image = sharp(file).flatten({ background: "white" }).toColourspace("srgb");
+  const { orientation } = await image.metadata();
+  const { data, info } = await image.raw().toBuffer({ resolveWithObject: true });
+  const rgb = upright(resize(data, info.width, info.height, input.size), input.size, orientation);
   const shape = [1, input.size, input.size, input.channels];
   const pixels = new Tensor("uint8", input.channels === 1 ? grey(rgb) : rgb, shape);
 

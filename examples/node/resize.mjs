@@ -26,6 +26,16 @@ export function resize(rgb, width, height, size) {
   );
 }
 
+// Apply an EXIF orientation to the resized image.
+export function upright(rgb, size, orientation = 1) {
+  return image(size, size, (x, y, channel) => {
+    let [u, v] = orientation > 4 ? [y, x] : [x, y];
+    if ([2, 3, 7, 8].includes(orientation)) u = size - 1 - u;
+    if ([3, 4, 6, 7].includes(orientation)) v = size - 1 - v;
+    return rgb[3 * (v * size + u) + channel];
+  });
+}
+
 // For each of `size` outputs along one axis, its inputs and their weights.
 function triangles(extent, length, size) {
   const scale = Math.fround(extent) / size;

@@ -42,10 +42,10 @@ def test_the_example_gives_the_verdicts_that_python_gives(tmp_path):
     subprocess.run(install, cwd=example, check=True, capture_output=True)
     files = sorted((RELEASED / "images").iterdir())
     exif = Image.Exif()
-    exif[0x0112] = 6
     with Image.open(files[0]) as image:
-        image.resize((500, 300)).save(turned := tmp_path / "turned.png", exif=exif)
-    files.append(turned)
+        for exif[0x0112] in range(2, 9):
+            files.append(tmp_path / f"turned-{len(files)}.png")
+            image.resize((500, 300)).save(files[-1], exif=exif)
 
     for bundle in (RELEASED / "bundles/frozen", RELEASED / "bundles/scratch"):
         command = ["node", example / "classify.mjs", bundle, *files]
