@@ -1,5 +1,6 @@
 """`agnosia inspect`, and the options that say how data is read, which other commands share."""
 
+import gc
 from pathlib import Path
 from typing import Annotated
 
@@ -35,6 +36,7 @@ def inspect(
     as_json: JsonOption = False,
 ) -> None:
     """Show how `train` will read the data: its classes, its background and what is left out."""
+    gc.disable()  # Listing makes many objects and no garbage. Collecting takes a third of its time.
     dataset = read_training_data(
         data, background or (), one_class=one_class, innermost=innermost, label_column=label_column
     )

@@ -16,7 +16,7 @@ _ALWAYS_MASKS = re.compile(r"ground[ _-]?truths?|segmentation[ _-]?(class|object
 _MASK_WORDS = r"(masks?|gt|labels?|annotations?|seg|segmentations?|trimaps?)"
 _MAYBE_MASKS = re.compile(rf"{_MASK_WORDS}([ _-](images?|png))?|.*[ _-](masks|gt|labels)", re.I)
 _WORN_OR_NOT = re.compile(r"(with(out)?|no[nt]?|un)[ _-]?(mask|label).*", re.I)
-_MASK_ENDING = re.compile(rf"[ _.-]{_MASK_WORDS}$", re.I)
+_MASK_ENDING = re.compile(rf"[ _.-]{_MASK_WORDS}$", re.I | re.M)
 _ANNOTATION_INDEX = re.compile(r".*(coco|instances|annotations?).*\.json|data(set)?\.ya?ml", re.I)
 _MASK_REASON = "Masks are never a class."
 _FILES_LOOKED_AT = 5
@@ -59,7 +59,9 @@ def _masks_beside_images(files: list[File]) -> set[File]:
     lossless = [file for file in files if not file.base.lower().endswith((".jpg", ".jpeg"))]
     if not lossless:
         return set()
-    stems = Counter(file.stem for file in files)
+    stems = Counter(file.base.rpartition(".")[0] for file in files)
+    if len(stems) == len(files) and not _MASK_ENDING.search("\n".join(stems)):
+        return set()
     twins = [file for file in lossless if stems[file.stem] > 1]
     marked = [
         f for f in lossless if (m := _MASK_ENDING.search(f.stem)) and f.stem[: m.start()] in stems

@@ -4,8 +4,10 @@ import os
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cache, cached_property
+from itertools import takewhile
 from pathlib import Path
 from typing import NamedTuple
 
@@ -44,8 +46,13 @@ class LabelList:
     left_out: list[Omission] = field(default_factory=list)
 
 
-def read_label_list(file: File, find: FindFiles, label_column: str | None) -> LabelList | None:
-    """Return what a file says of the images, or None if it gives none of them a label."""
+def read_label_list(
+    file: File, label_column: str | None, find: FindFiles, find_quickly: FindFiles | None = None
+) -> LabelList | None:
+    """Return what a file says of the images, or None if it gives none of them a label.
+
+    `find_quickly` is tried first, to tell which column names the files.
+    """
     try:
         with open_encoded(file.source) as stream:
             content = stream.read(MAX_LIST_BYTES + 1)
@@ -53,29 +60,33 @@ def read_label_list(file: File, find: FindFiles, label_column: str | None) -> La
         raise DataError(f"{file.name}: {error}") from error
     if len(content) > MAX_LIST_BYTES:
         raise DataError(f"{file.name} is past {MAX_LIST_BYTES >> 20} MiB, the limit of a list.")
-    table = read_table(file.name, content, lambda name: bool(find(name)))
+    tables = (read_table(file.name, content, way) for way in (find_quickly, find) if way)
+    table = next(filter(None, tables), None)
     if table is None or (found := table.labels(label_column)) is None:
         return None
     result = LabelList(file.name, found[0], table.names_its_labels or label_column is not None)
 
-    said: dict[str, dict[str, str]] = defaultdict(dict)  # An image may have a row for each label.
-    own_split, key = split_mentioned(file.stem), cache(spelling_key)
+    own_split, key, entries = split_mentioned(file.stem), cache(spelling_key), result.entries
+    several = set()
     for name, labels, split in zip(table.file_names, found[1], table.splits(), strict=True):
-        if len(files := find(name)) == 1:
-            result.entries[files[0].name] = Entry(files[0], None, split or own_split)
-            said[files[0].name].update({key(label): label for label in labels})
-        elif files:
-            result.left_out.append(Omission(name, f"In {file.name}, the name fits several files."))
-        else:
-            result.left_out.append(
-                Omission(name, f"It is in {file.name}, but the file is missing.")
-            )
-    for name, own in said.items():
-        if len(own) == 1:
-            result.entries[name] = result.entries[name]._replace(label=own.popitem()[1])
-        else:
-            amount = "several labels" if own else "no label"
-            result.left_out.append(Omission(name, f"{file.name} gives it {amount}."))
+        if len(files := find(name)) != 1:
+            fault = "the name fits several files" if files else "the file is missing"
+            result.left_out.append(Omission(name, f"It is in {file.name}, but {fault}."))
+            continue
+        (image,) = files
+        if (earlier := entries.get(image.name)) and earlier.label is not None:
+            labels = [earlier.label, *labels]  # An image may have a row for each of its labels.
+        if len(labels) > 1 and len({*map(key, labels)}) > 1:
+            several.add(image.name)
+        usable = labels and image.name not in several
+        entries[image.name] = Entry(image, labels[0] if usable else None, split or own_split)
+    result.left_out += (
+        Omission(
+            name, f"{file.name} gives it {'several labels' if name in several else 'no label'}."
+        )
+        for name, entry in entries.items()
+        if entry.label is None
+    )
     return result if any(entry.label is not None for entry in result.entries.values()) else None
 
 
@@ -108,10 +119,14 @@ class FileIndex:
                 folder[1:] == beside,
             )
 
+        existing_end = cache(self._existing_end)
+
         @cache
         def find(name: str) -> list[File]:
-            *folders, base = name.replace("\\", "/").split("/")
-            found = self._matches([f.casefold() for f in folders if f.strip(".")], base.casefold())
+            folders, _, base = name.replace("\\", "/").rpartition("/")
+            (depth, start), folded = existing_end(folders), base.casefold()
+            found = self._table(depth, True).get(f"{start}/{folded}")
+            found = found or self._table(depth, False).get(f"{start}/{_stem_key(folded)}", [])
             if len(found) > 1:
                 ranks = [(*rank(path), base in (file.base, file.stem)) for path, file in found]
                 best = max(ranks)
@@ -120,17 +135,14 @@ class FileIndex:
 
         return find
 
-    def _matches(self, folders: list[str], base: str) -> list[tuple[tuple[str, ...], File]]:
-        """Go by as much of the path as exists here: it may begin on another machine."""
-        depth = 0
-        while depth < len(folders) and folders[-1 - depth] in self._folder_names:
-            depth += 1
-        start = "/".join(folders[len(folders) - depth :])
-        whole = self._table(depth, whole_names=True).get(f"{start}/{base}")
-        return whole or self._table(depth, whole_names=False).get(f"{start}/{_stem_key(base)}", [])
+    def _existing_end(self, path: str) -> tuple[int, str]:
+        """Keep a path's last folders as far as they exist here: it may be another machine's."""
+        folders = [name for name in path.casefold().split("/") if name.strip(".")]
+        known = [*takewhile(self._folder_names.__contains__, reversed(folders))]
+        return len(known), "/".join(reversed(known))
 
     def _table(
-        self, depth: int, *, whole_names: bool
+        self, depth: int, whole_names: bool
     ) -> dict[str, list[tuple[tuple[str, ...], File]]]:
         if (depth, whole_names) not in self._tables:
             table = self._tables[depth, whole_names] = defaultdict(list)
@@ -147,13 +159,24 @@ class FilesOnDisk:
 
     def __init__(self, label_list: Path) -> None:
         self._folder, self._split = label_list.parent, split_mentioned(label_list.stem)
-        self.find = cache(self._find)
+        self._listing = cache(self._list)
 
-    def _find(self, name: str) -> list[File]:
-        path = self._folder / name.replace("\\", "/")
-        if "." in path.name and os.path.isfile(path):  # noqa: PTH113  It never raises.
-            return [File(readable_name(str(path)), path.name, path)]
-        return self._find_nearby(name)
+    def find(self, name: str) -> list[File]:
+        return self.find_by_path(name) or self._find_nearby(name)
+
+    def find_by_path(self, name: str) -> list[File]:
+        folder, _, base = name.replace("\\", "/").rpartition("/")
+        location, shown, names = self._listing(folder)
+        return [File(shown + base, base, location / names[base])] if base in names else []
+
+    def _list(self, folder: str) -> tuple[Path, str, dict[str, str]]:
+        """Listing a folder once is quicker than asking for each of its files."""
+        location, names = self._folder / folder, {}
+        with suppress(OSError, ValueError), os.scandir(location) as entries:
+            names = {
+                readable_name(e.name): e.name for e in entries if e.is_symlink() or e.is_file()
+            }
+        return location, readable_name(str(location / "_"))[:-1], names
 
     @cached_property
     def _find_nearby(self) -> FindFiles:
@@ -161,5 +184,6 @@ class FilesOnDisk:
 
 
 def _stem_key(stem: str) -> str:
-    """A spreadsheet saves the name 007 as 7."""
-    return stem.lstrip("0") if stem.isdigit() else stem
+    """A spreadsheet saves the name 007 as 7, and pandas as 7.0."""
+    number = stem.removesuffix(".0")
+    return number.lstrip("0") or "0" if number.isdigit() else stem

@@ -163,7 +163,7 @@ def _label_lists(root: Folder, reading: Reading) -> tuple[list[LabelList], DataE
     for path, file in possible_lists(root):
         try:
             find = index.finder(path, split_mentioned(file.stem))
-            found = read_label_list(file, find, reading.label_column)
+            found = read_label_list(file, reading.label_column, find)
         except BoxesError:
             problem = detection_error(file.name)
         except DataError as error:
@@ -208,16 +208,7 @@ def _relabelled(parts: list[Part], lists: list[LabelList], dataset: Dataset) -> 
     described = [f"{one.name} ({one.labels_in})" for one in lists]
     dataset.layout = f"the labels in {', '.join(first_few(described, 3))}"
     dataset.left_out += (omission for one in lists for omission in one.left_out)
-    entries: dict[str, tuple[bool, Entry]] = {}  # A list that names its labels overrules others.
-    disputed = set()
-    for one in sorted(lists, key=lambda one: one.names_its_labels):
-        for name, entry in one.entries.items():
-            earlier = entries.get(name)
-            if earlier and earlier[0] == one.names_its_labels and earlier[1].label != entry.label:
-                disputed.add(name)
-            split = entry.split or (earlier[1].split if earlier else None)
-            entries[name] = one.names_its_labels, entry._replace(split=split)
-
+    entries, disputed = _merged_entries(lists)
     result = []
     for part in parts:
         if not any(sample.name in entries for sample in part.samples):
@@ -227,8 +218,8 @@ def _relabelled(parts: list[Part], lists: list[LabelList], dataset: Dataset) -> 
         for sample in part.samples:
             if sample.name in disputed:
                 dataset.leave_out([sample], "Two label lists give it different labels.")
-            elif listed := entries.get(sample.name):
-                if (entry := listed[1]).label is not None:
+            elif entry := entries.get(sample.name):
+                if entry.label is not None:
                     by_split[part.split or entry.split].append(sample.labelled(entry.label, ""))
             elif sample.label is not None and means_background(sample.label):
                 by_split[part.split].append(sample)
@@ -238,6 +229,23 @@ def _relabelled(parts: list[Part], lists: list[LabelList], dataset: Dataset) -> 
             name = part.name if split == part.split else f"the {split} rows"
             result.append(Part(name, split, samples))
     return result
+
+
+def _merged_entries(lists: list[LabelList]) -> tuple[dict[str, Entry], set[str]]:
+    """Return what the lists say of each image, and the images that they disagree on.
+
+    A list whose header speaks of classes overrules one whose labels were only guessed at.
+    """
+    first, *rest = sorted(lists, key=lambda one: not one.names_its_labels)
+    entries, disputed = {**first.entries}, set()
+    for one in rest:
+        for name, entry in one.entries.items():
+            earlier = entries.setdefault(name, entry)
+            if earlier.label != entry.label and one.names_its_labels == first.names_its_labels:
+                disputed.add(name)
+            if earlier.split is None and entry.split:
+                entries[name] = earlier._replace(split=entry.split)
+    return entries, disputed
 
 
 def _refuse_unread_labels(root: Folder, problem: DataError | None) -> None:

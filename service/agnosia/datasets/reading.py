@@ -116,8 +116,9 @@ def find_data(path: Path, label_column: str | None = None) -> Found:
         return _not_empty(zip_tree(path, name))
     if suffix not in LIST_SUFFIXES:
         return [Sample(name, path)]
+    file, disk = File(name, path.name, path), FilesOnDisk(path)
     try:
-        found = read_label_list(File(name, path.name, path), FilesOnDisk(path).find, label_column)
+        found = read_label_list(file, label_column, disk.find, disk.find_by_path)
     except BoxesError:
         raise detection_error(name) from None
     if found is None:

@@ -8,6 +8,7 @@ import unicodedata
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cache
 from itertools import islice
 
 from agnosia.datasets.names import Split, split_named
@@ -66,8 +67,10 @@ class Table:
         if (column := self._label_header()) is not None:
             return self._from_column(column)
         if ticks := self._tick_columns():
-            rows = [[self.header[c] for c in ticks if _tick(row[c]) == 1] for row in self.rows]
-            return "a column for each class", [[*filter(is_label, row)] for row in rows]
+            classes = [(c, self.header[c]) for c in ticks if is_label(self.header[c])]
+            ticked = cache(lambda cell: _tick(cell) == 1)
+            rows = [[label for c, label in classes if ticked(row[c])] for row in self.rows]
+            return "a column for each class", rows
         # Classes repeat, which names, sizes and times seldom do.
         repeating = [c for c in self._other_columns() if 1 < len(self._values(c)) < len(self.rows)]
         if not any(self.header):
@@ -112,7 +115,7 @@ class Table:
             column
             for column in self._other_columns()
             if self.header[column]
-            and sum(_tick(row[column]) in (0, 1) for row in rows) >= 0.8 * len(rows)
+            and sum(_tick(row[column]) not in (0, 1) for row in rows) <= (len(rows) + 2) // 5
         ]
         with_one_tick = sum(sum(_tick(row[c]) == 1 for c in columns) >= 1 for row in rows)
         return columns if len(columns) > 1 and 2 * with_one_tick >= len(rows) else []
@@ -122,14 +125,14 @@ class Table:
         labels = {value: _labels_in(value, values) for value in values}
         # Cells beyond the header's end are further labels, typed without quotes.
         beyond = column + 1 if self.header[column] and not any(self.header[column + 1 :]) else None
-        rows = [
-            labels[row[column]] + ([*filter(None, row[beyond:])] if beyond else [])
-            for row in self.rows
-        ]
+        rows = [labels[row[column]] for row in self.rows]
+        for number, row in enumerate(self.rows):
+            if beyond and len(row) > beyond:
+                rows[number] = [*rows[number], *filter(None, row[beyond:])]
         return f"column {self.header[column] or column + 1!r}", rows
 
 
-def read_table(name: str, content: bytes, names_a_file: Callable[[str], bool]) -> Table | None:
+def read_table(name: str, content: bytes, names_a_file: Callable[[str], object]) -> Table | None:
     """Return the table in a CSV, TSV, text or JSON Lines file, if a column of it names images."""
     try:
         text = unicodedata.normalize("NFC", content.decode("utf-8-sig"))
@@ -140,7 +143,8 @@ def read_table(name: str, content: bytes, names_a_file: Callable[[str], bool]) -
         raise DataError(f"{name} cannot be read as a table: {error}.") from error
     rows = [row for row in ([cell.strip(" \t\xa0\0") for cell in row] for row in cells) if any(row)]
     width = max(map(len, sampled(rows)), default=0)
-    rows = [row + [""] * (width - len(row)) for row in rows]
+    for row in rows:
+        row += [""] * (width - len(row))
 
     def files_named(column: int) -> tuple[int, int]:
         names = [*filter(names_a_file, {row[column] for row in sampled(rows)})]

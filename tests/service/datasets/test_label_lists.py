@@ -36,12 +36,13 @@ def labels(dataset):
         "sep=;\nMy labels, March\n\nDatei;Klasse;\n001.png;cat;\n002.png;Café;\n003.png;cat;",
         "label\timage\rcat\tImages\\001.png\rCafé\t.\\images\\002.png\rcat\tC:\\me\\images\\003.png",
         "001,cat\n002,Café\n003,cat",
+        "id,class\n1.0,cat\n2.0,Café\n3.0,cat",
         "id,class\n1,cat\n2,Café\n3,cat",
         ",path,width,class_id,class_name\n1,003.png,9,0,cat\n2,001.png,9,0,cat\n3,002.png,8,1,Café",
         "filename, cat, Café, Unlabeled\n001.png, 1, 0, 0\n002.png, 0, 1.0, 0\n003.png, TRUE, , 0",
         "file,label\n001.png,['cat']\n002.png,['Café']\n003.png,cat\n003.png,cat",
     ],
-    ids=range(9),
+    ids=range(10),
 )
 def test_a_list_is_read_as_people_save_it(folder, text, target):
     dataset = read(folder, text, target)
@@ -73,6 +74,17 @@ def test_a_row_with_several_ticks_is_listed(folder):
     dataset = read(folder, "file,a,b\n001.png,1,0\n002.png,0,1\n003.png,1,1")
     assert labels(dataset) == {"001.png": "a", "002.png": "b"}
     assert "several labels" in dataset.left_out[0].reason
+
+
+def test_one_odd_cell_does_not_spoil_a_column_of_ticks(folder):
+    dataset = read(folder, "file,a,b\n001.png,1,0\n002.png,0,1\n003.png,#REF!,0")
+    assert labels(dataset) == {"001.png": "a", "002.png": "b"}
+
+
+def test_a_list_given_by_itself_may_point_anywhere(folder):
+    text = f"file,label\n../images/001.png,cat\n{folder}/images/002.png,dog"
+    dataset = read_training_data(written(folder, {"lists/a.csv": text}) / "lists/a.csv")
+    assert labels(dataset) == {"001.png": "cat", "002.png": "dog"}
 
 
 def test_a_missing_file_is_not_taken_for_its_namesake(tmp_path):
