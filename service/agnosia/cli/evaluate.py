@@ -15,6 +15,7 @@ from agnosia.cli.shared import (
     show,
     training_extra,
 )
+from agnosia.evaluation.report_file import check_report_path
 from agnosia.evaluation.trial import Evaluation, run_trial
 from agnosia.model.classifier import Classifier
 from agnosia.schemas.stats import Separation
@@ -51,7 +52,7 @@ def evaluate(
         raise BadParameter("--score needs --unknown.")
     if report:
         with training_extra():
-            from agnosia_training.report import check_report_path, write_report
+            from agnosia_training.report import write_report
         check_writable_folder(report.parent, "--report")
         check_report_path(report)
     reporter = Reporter()
@@ -72,7 +73,8 @@ def evaluate(
 
 def _in_words(result: Evaluation) -> Iterator[str]:
     def promised(rate: float | None) -> str:
-        return "" if rate is None else f" (promised: at most {percent(rate)})"
+        bound = "about" if result.calibration.confidence is None else "at most"
+        return "" if rate is None else f" (promised: {bound} {percent(rate)})"
 
     calibration = result.calibration
     yield (

@@ -30,7 +30,9 @@ def remove_masks(root: Folder, classes: Collection[str], dataset: Dataset) -> No
     for _, folder in root.walk():
         if any(_WORN_OR_NOT.fullmatch(f.base) and not is_container(f.base) for f in folder.folders):
             continue
-        for inner in [f for f in folder.folders if f.base not in classes and _holds_masks(f)]:
+        for inner in [
+            f for f in folder.folders if f.base not in classes and _holds_masks(f, folder)
+        ]:
             folder.folders.remove(inner)
             dataset.leave_out_folder(inner.name, inner.count_images(), _MASK_REASON)
         if masks := _masks_beside_images(folder.images):
@@ -48,16 +50,21 @@ def annotation_file(root: Folder) -> File | None:
     return matched[0] if 2 * len(matched) > root.count_images() else None
 
 
-def _holds_masks(folder: Folder) -> bool:
-    if _ALWAYS_MASKS.fullmatch(folder.base):
-        return folder.count_images() > 0
-    return bool(_MAYBE_MASKS.fullmatch(folder.base)) and _look_like_masks([*folder.all_images()])
+def _holds_masks(folder: Folder, parent: Folder) -> bool:
+    if not _ALWAYS_MASKS.fullmatch(folder.base) and not _MAYBE_MASKS.fullmatch(folder.base):
+        return False
+    files = [*folder.all_images()]
+    if _ALWAYS_MASKS.fullmatch(folder.base) or _look_like_masks(files):
+        return bool(files)
+    # Masks are lossless, and named after their images. Plain numbers recur in any two classes.
+    stems = {file.stem for f in parent.folders if f is not folder for file in f.all_images()}
+    names = [_MASK_ENDING.sub("", file.stem) for file in _lossless(files)]
+    return 2 * sum(name in stems and not name.isdigit() for name in names) > len(files)
 
 
 def _masks_beside_images(files: list[File]) -> set[File]:
     """Find `a.png` or `a_mask.png` beside `a.jpg`."""
-    lossless = [file for file in files if not file.base.lower().endswith((".jpg", ".jpeg"))]
-    if not lossless:
+    if not (lossless := _lossless(files)):
         return set()
     stems = Counter(file.base.rpartition(".")[0] for file in files)
     if len(stems) == len(files) and not _MASK_ENDING.search("\n".join(stems)):
@@ -72,6 +79,10 @@ def _masks_beside_images(files: list[File]) -> set[File]:
     if _look_like_masks(twins) and len(masks) < len(files):
         return set() if _look_like_masks([file for file in files if file not in masks]) else masks
     return set()
+
+
+def _lossless(files: list[File]) -> list[File]:
+    return [file for file in files if not file.base.lower().endswith((".jpg", ".jpeg"))]
 
 
 def _look_like_masks(files: Sequence[File]) -> bool:

@@ -9,7 +9,9 @@ from agnosia.datasets.names import (
     is_container,
     means_background,
     spelling_key,
+    split_mentioned,
     split_named,
+    without_split,
 )
 from agnosia.datasets.samples import REVIEW_MARK, Sample, count_of
 from agnosia.datasets.tree import File, Folder
@@ -55,7 +57,12 @@ class FolderLayout:
         if split is None and not (self.name and is_container(folder.base)):
             self.name = folder.base
         if splits := self._splits(inner):
-            rest = [Part(f.name, None, unlabelled(f)) for f in inner if f.base not in splits]
+            others = [f for f in inner if f.base not in splits]
+            rest = [Part(f.name, None, unlabelled(f)) for f in others]
+            if (
+                others and "train" not in splits.values()
+            ):  # Class folders, and a `test` beside them.
+                rest = self.parts(replace(folder, images=[], folders=others), "train")
             loose = Part(folder.name, None, loose_images(folder))
             found = (self.parts(f, splits[f.base]) for f in inner if f.base in splits)
             return [part for parts in (*found, rest, [loose]) for part in parts if part.samples]
@@ -93,14 +100,18 @@ class FolderLayout:
     def _splits(self, inner: list[Folder]) -> dict[str, Split]:
         """Return the folders that are splits. A lone `train` beside `bus` and `car` is a class."""
         named = {f.base: split for f in inner if (split := split_named(f.base))}
-        if not named or all(self._is_class(f.base) for f in inner):
+        if not named:
+            named = {f.base: split for f in inner if (split := split_mentioned(f.base))}
+            if len({*named.values()}) < 2 or len({*map(without_split, named)}) > 1:
+                return {}
+        classes = {f.base for f in inner if self._is_class(f.base)}
+        if classes >= {*named} and (len(classes) == len(inner) or classes != {*named}):
             return {}
-        if len({*named.values()}) > 1 or len(named) == len(inner):
+        if len(named) == len(inner) or len({*named.values()}) > 1:
             return named
-        holds_classes = all(f.folders and not f.images for f in inner if f.base in named)
-        others_flat = not any(f.folders for f in inner if f.base not in named)
-        unmistakable = not {name.lower() for name in named} <= {"train", "test"}
-        return named if holds_classes and (others_flat or unmistakable) else {}
+        others = [f for f in inner if f.base not in named]
+        splits = (_is_split_among(f, named[f.base], others) for f in inner if f.base in named)
+        return named if all(splits) else {}
 
     def _only_wraps(self, outer: Folder, folder: Folder) -> bool:
         """Tell whether a lone folder is no class, but what unzipping or an exporter left."""
@@ -113,8 +124,12 @@ class FolderLayout:
             return True
         if self.classes and inner and not folder.images:
             return True
-        doubled = [f.base for f in inner] == [folder.base]
-        return doubled or bool(self._splits(_with_images(_last_lone(folder).folders)))
+        holder = _last_lone(folder)
+        if [f.base for f in inner] == [folder.base] or (
+            holder.folders and is_container(holder.base)
+        ):
+            return True
+        return bool(self._splits(_with_images(holder.folders)))
 
     def _says_nothing(self, folder: Folder, siblings: list[Folder]) -> bool:
         """Tell whether a name such as `images` is no label. `photos` beside `drawings` is one."""
@@ -196,6 +211,17 @@ def named_folders(sample: Sample) -> tuple[str, ...]:
 
 def joined_label(path: tuple[str, ...], in_full: bool) -> str:
     return " ".join(path) if in_full else path[-1]
+
+
+def _is_split_among(folder: Folder, split: Split, others: list[Folder]) -> bool:
+    """Tell `test` beside `cats` and `dogs` from `valid` beside `invalid`."""
+    if not folder.base.isalpha():
+        return True
+    if folder.images:
+        return split == "test" and len(others) > 1
+    if split == "train":
+        return not any(f.folders for f in others)
+    return bool({f.base for f in folder.folders} & {f.base for f in others})
 
 
 def _with_images(folders: list[Folder]) -> list[Folder]:

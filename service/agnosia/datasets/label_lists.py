@@ -3,7 +3,7 @@
 import os
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cache, cached_property
@@ -90,13 +90,20 @@ def read_label_list(
     return result if any(entry.label is not None for entry in result.entries.values()) else None
 
 
-def possible_lists(root: Folder) -> Iterator[tuple[tuple[str, ...], File]]:
-    """Yield the files that may be label lists, each after the path of its folder."""
+def possible_lists(root: Folder) -> list[tuple[tuple[str, ...], File]]:
+    """Return the files that may be label lists, each after the path of its folder.
+
+    A text file that is named after an image is about that image alone.
+    """
+    found = []
     for path, folder in root.walk():
         for suffix in LIST_SUFFIXES if folder.others else ():
             files = [file for file in folder.others if file.suffix == suffix]
             if len(files) <= _MOST_LISTS_IN_A_FOLDER:
-                yield from ((path, file) for file in files if not _NO_LIST.fullmatch(file.stem))
+                found += [(path, file) for file in files if not _NO_LIST.fullmatch(file.stem)]
+    any_text = any(file.suffix == ".txt" for _, file in found)
+    stems = {image.stem for image in root.all_images()} if any_text else ()
+    return [(path, file) for path, file in found if file.suffix != ".txt" or file.stem not in stems]
 
 
 class FileIndex:

@@ -1,5 +1,6 @@
 """Join what folders and label lists say into labelled samples, and choose among the splits."""
 
+import re
 from collections import Counter, defaultdict
 from collections.abc import Collection
 from dataclasses import dataclass
@@ -30,7 +31,7 @@ from agnosia.schemas.left_out import first_few
 
 Use = Literal["train", "test"]
 
-_SPREADSHEETS = (".xlsx", ".xls", ".ods", ".numbers", ".parquet")
+_TABLE = re.compile(r".*\.(csv|tsv|xlsx?|ods|numbers|parquet)|.*(label|class).*\.jsonl?", re.I)
 
 
 @dataclass(frozen=True)
@@ -51,7 +52,7 @@ def read_tree(root: Folder, reading: Reading) -> Dataset:
     layout = FolderLayout(reading.classes)
     parts = layout.parts(root)
     lists, problem = _label_lists(root, reading)
-    used = [one for one in lists if _overrules_folders(one, parts, reading)]
+    used = [one for one in lists if _overrules_folders(one, parts, reading, dataset)]
     if used:
         parts = _relabelled(parts, used, dataset)
     elif reading.label_column is not None:
@@ -73,6 +74,7 @@ def read_tree(root: Folder, reading: Reading) -> Dataset:
             _note_subfolders(samples, dataset)
     elif not reading.classes:
         _refuse_unread_labels(root, problem)
+        _note_name_prefixes(samples, dataset)
         dataset.layout = "one class, named after its folder"
         samples = [s if s.label else s.labelled(layout.name or "images") for s in samples]
     dataset.samples = samples + _under_their_classes(layout.reviewed, samples)
@@ -173,7 +175,9 @@ def _label_lists(root: Folder, reading: Reading) -> tuple[list[LabelList], DataE
     return lists, problem
 
 
-def _overrules_folders(label_list: LabelList, parts: list[Part], reading: Reading) -> bool:
+def _overrules_folders(
+    label_list: LabelList, parts: list[Part], reading: Reading, dataset: Dataset
+) -> bool:
     """Tell whether a list gives the classes, or only repeats or describes the class folders."""
     entries = label_list.entries
     pairs = {
@@ -186,11 +190,18 @@ def _overrules_folders(label_list: LabelList, parts: list[Part], reading: Readin
     labels = {spelling_key(label) for _, label in pairs}
     if reading.label_column is not None or not folders:
         return bool(pairs)
-    if len(pairs) == len(folders) == len(labels):
+    shared = labels & {spelling_key(folder) for folder in folders}
+    if len(pairs) == len(folders) == len(labels) and (shared or "".join(labels).isdigit()):
         return False
     if not label_list.names_its_labels:
-        return len({label for part in parts for label in part.labels}) == 1
-    if not labels & {spelling_key(folder) for folder in folders}:
+        if len({label for part in parts for label in part.labels}) == 1:
+            return True
+        dataset.notes.append(
+            f"The folders are the classes. To take them from {label_list.name} instead "
+            f"({label_list.labels_in}), add --label-column."
+        )
+        return False
+    if not shared:
         return True
     disputed = [(f, label) for f, label in pairs if f and spelling_key(f) != spelling_key(label)]
     if disputed:
@@ -255,7 +266,7 @@ def _refuse_unread_labels(root: Folder, problem: DataError | None) -> None:
     if annotation := annotation_file(root):
         raise detection_error(annotation.name)
     others: list[File] = [file for _, folder in root.walk() for file in folder.others]
-    if table := next((f for f in others if f.suffix in (".csv", ".tsv", *_SPREADSHEETS)), None):
+    if table := next((file for file in others if _TABLE.fullmatch(file.base)), None):
         raise DataError(
             f"{root.name} has no class folders, and no labels were found in {table.name}. A label "
             "list is a CSV file with a column of file names and a column 'label'. If all the "
@@ -276,6 +287,17 @@ def _note_subfolders(samples: list[Sample], dataset: Dataset) -> None:
         dataset.notes.append(
             f"Subfolders belong to their class: {'; '.join(first_few(held, 3))}. To make the "
             "innermost folders the classes, add --innermost."
+        )
+
+
+def _note_name_prefixes(samples: list[Sample], dataset: Dataset) -> None:
+    """Remark on `cat.1.jpg` beside `dog.1.jpg`, in what is about to be one class."""
+    starts = (re.match(r"([^\W\d]{3,})[ ._-]\d", s.file_name) for s in samples if s.label is None)
+    words = Counter(start[1] for start in starts if start)
+    if 1 < len(words) <= words.total() / 2 and words.total() == len(samples):
+        dataset.notes.append(
+            f"The files' names begin with {', '.join(first_few(sorted(words), 4))}. If those are "
+            "classes, sort the files into a folder for each, or add a label list."
         )
 
 

@@ -15,7 +15,11 @@ _CLUTTER = {
 }
 _CONTENTS = r"(sets?|data(set)?|images?|imgs?|photos|pictures|files|split)"
 _SPLIT_WORDS = dict(
-    zip(SPLITS, (r"train(ing|val)?", r"(val|valid|validation|dev)", r"test(ing)?"), strict=True)
+    zip(
+        SPLITS,
+        (r"train(ing|val)?", r"(val|valid|validation|dev)", r"(test(ing)?|eval(uation)?)"),
+        strict=True,
+    )
 )
 _SPLIT_FOLDERS = {
     split: re.compile(rf"((seg|{_CONTENTS})[ _-]?)?{word}([ _-]?{_CONTENTS})?[ _-]?\d*", re.I)
@@ -60,6 +64,11 @@ def split_named(name: str) -> Split | None:
 def split_mentioned(name: str) -> Split | None:
     """Return the split that is a word of a name such as `train_labels.csv`."""
     return next(filter(None, map(split_named, re.split(r"[\W_]+", name))), None)
+
+
+def without_split(name: str) -> str:
+    """Return what `shop_train` and `shop_test` have in common."""
+    return " ".join(word for word in re.split(r"[\W_]+", name.casefold()) if not split_named(word))
 
 
 def spelling_key(label: str) -> str:

@@ -22,6 +22,7 @@ _LABEL_HEADERS = (  # In order of preference: a class's name says more than its 
     re.compile(r"(label|class|category)(id|idx|index)|target"),
 )
 _BOX_HEADER = re.compile(r"(b?box|roi)?(xmin|x1|xcenter|left)|b?box(es)?x?|regionshapeattributes")
+_FILE_THEN_LABEL = re.compile(r"(.*?\.[a-z]{3,4}) (.*)", re.I)
 _NO_LABEL = {"", "nan", "na", "n/a", "#n/a", "null", "<na>", "unlabeled", "unlabelled"}
 _TICKS = {"true": 1.0, "yes": 1.0, "x": 1.0, "false": 0.0, "no": 0.0, "": 0.0}
 _ROWS_SAMPLED = 500
@@ -74,7 +75,8 @@ class Table:
         # Classes repeat, which names, sizes and times seldom do.
         repeating = [c for c in self._other_columns() if 1 < len(self._values(c)) < len(self.rows)]
         if not any(self.header):
-            repeating = self._other_columns()[:1]
+            following = [c for c in self._other_columns() if c > self.file_column]
+            repeating = (following or repeating)[:1]
         if len(repeating) > 1:
             raise DataError(
                 f"It is not clear which column of {self.name} holds the classes: it has "
@@ -146,12 +148,7 @@ def read_table(name: str, content: bytes, names_a_file: Callable[[str], object])
     for row in rows:
         row += [""] * (width - len(row))
 
-    def files_named(column: int) -> tuple[int, int]:
-        names = [*filter(names_a_file, {row[column] for row in sampled(rows)})]
-        return len(names), sum(map(len, names))  # A path is a better guide than a row's number.
-
-    column = max(range(width), key=files_named, default=None)
-    if column is None or not files_named(column)[0]:
+    if (column := _file_column(sampled(rows), width, names_a_file)) is None:
         return None
     first = next(number for number, row in enumerate(rows) if names_a_file(row[column]))
     at = _header_row(rows[:first], column)
@@ -184,7 +181,13 @@ def _delimited_rows(text: str) -> list[list[str]]:
         return max(widths.values(), default=0)
 
     delimiter = max("\t;,|", key=regularity)
-    return [*rows(delimiter if regularity(delimiter) else " ")]
+    if regularity(delimiter):
+        return [*rows(delimiter)]
+    # Only spaces separate, and the file's name and its label may hold some too.
+    return [
+        [*pair.groups()] if (pair := _FILE_THEN_LABEL.fullmatch(line)) else line.split()
+        for line in text.splitlines()
+    ]
 
 
 def _json_rows(text: str) -> list[list[str]]:
@@ -194,6 +197,16 @@ def _json_rows(text: str) -> list[list[str]]:
         keys,
         *([str(o[key]) if o.get(key) is not None else "" for key in keys] for o in objects),
     ]
+
+
+def _file_column(
+    rows: Sequence[list[str]], width: int, names_a_file: Callable[[str], object]
+) -> int | None:
+    """Of the columns that name many files, take the most explicit: row numbers name some too."""
+    found = [[*filter(names_a_file, {row[column] for row in rows})] for column in range(width)]
+    most = max(map(len, found), default=0)
+    columns = [column for column in range(width) if 2 * len(found[column]) >= most > 0]
+    return max(columns, key=lambda c: sum(map(len, found[c])) / len(found[c]), default=None)
 
 
 def _header_row(rows: list[list[str]], file_column: int) -> int | None:

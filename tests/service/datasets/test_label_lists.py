@@ -87,6 +87,17 @@ def test_a_list_given_by_itself_may_point_anywhere(folder):
     assert labels(dataset) == {"001.png": "cat", "002.png": "dog"}
 
 
+def test_row_numbers_are_not_taken_for_numbered_files(tmp_path):
+    text = ",file,label\n0,2.png,a\n1,9.png,b\n2,1.png,c"
+    dataset = read(tree(tmp_path, "0.png", "1.png", "2.png"), text, ".")
+    assert labels(dataset) == {"2.png": "a", "1.png": "c"}
+
+
+def test_names_and_labels_may_hold_the_spaces_that_separate_them(tmp_path):
+    dataset = read(tree(tmp_path, "my 1.png", "2.png"), "my 1.png red apple\n2.png pear")
+    assert labels(dataset) == {"my 1.png": "red apple", "2.png": "pear"}
+
+
 def test_a_missing_file_is_not_taken_for_its_namesake(tmp_path):
     tree(tmp_path, "a/1.png", "a/2.png", "b/2.png", "b/3.png")
     dataset = read(tmp_path, "file,label\nb/1.png,x\n2.png,y\nb/3.png,z")

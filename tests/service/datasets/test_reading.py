@@ -71,6 +71,15 @@ LAYOUTS = {
     | {"index.csv": "file,label\ncats/c1.png,0\ndogs/d1.png,1"},
     "a list of something else": each("{label}/{stem}.png")
     | {"credits.csv": "file,author\nc1.png,A\nc2.png,B\nd1.png,A"},
+    "sorted batches with a list": each("batch of {label}/{stem}.png")
+    | {"labels.csv": rows("image,class", "{stem}.png,{label}")},
+    "splits under longer names": each("pets_train/{label}/{stem}.png")
+    | each("pets_test/{label}/t{stem}.png"),
+    "classes beside test/": each("{label}/{stem}.png") | files("test/cats/t.png"),
+    "classes beside a flat test/": each("{label}/{stem}.png") | files("test/t.png"),
+    "a numbered index": each("pets-2/images/{label}/{stem}.png")
+    | {"pets-2/images.txt": "1 cats/c1.png\n2 cats/c2.png\n3 dogs/d1.png"},
+    "masks named after their images": each("{label}/{stem}.png") | each("masks/{stem}.png"),
     "two spellings": files("cats/c1.png", "cats/c2.png", "Cats/c3.png")
     | files("dogs/d1.png", "dogs/d2.png"),
 }
@@ -153,6 +162,11 @@ def test_a_split_layout_is_never_read_as_classes(tmp_path, wrapper, splits, trai
         ["bus/1", "train/1", "train/night/2"],
         ["bus/day/1", "train/day/1", "train/night/2"],
         ["helmet/1", "mask/1"],
+        ["helmet/image_1.jpg", "mask/image_1.jpg"],
+        ["invalid/1", "valid/1"],
+        ["invalid/day/1", "valid/day/1"],
+        ["control/1", "test/1"],
+        ["blood_test/1", "steam_train/1"],
         ["drawings/1", "photos/1"],
         ["A/1", "a/1"],
     ],
@@ -171,6 +185,11 @@ def test_drawings_of_faces_with_and_without_a_mask_are_classes(tmp_path):
 def test_a_folder_of_loose_images_is_one_class(tmp_path, inside):
     folder = tree(tmp_path / "cat", f"{inside}1", f"{inside}2")
     assert read_training_data(folder).counts == {"cat": 2}
+
+
+def test_classes_in_file_names_are_remarked_on(tmp_path):
+    dataset = read_training_data(tree(tmp_path, "cat.1.jpg", "cat.2.jpg", "dog.1.jpg", "dog.2.jpg"))
+    assert "begin with cat, dog" in dataset.notes[0]
 
 
 def test_a_lone_folder_of_folders_is_ambiguous_unless_the_classes_are_known(tmp_path):
@@ -211,13 +230,15 @@ def test_nested_folders_are_their_outermost_class_or_by_option_their_innermost(t
         each("JPEGImages/{stem}.png") | each("Annotations/{stem}.xml", content="<annotation/>"),
         each("train2017/{stem}.png") | {"annotations/instances_train2017.json": "{}"},
         each("{stem}.png") | {"a.csv": rows("filename,class,xmin,ymin", "{stem}.png,{label},1,2")},
+        files("images/0.png", "images/1.png")
+        | files("labels/0.txt", "labels/1.txt", content="0 1 1"),
     ],
-    ids=["YOLO", "YOLO by kind", "VOC", "COCO", "CSV"],
+    ids=["YOLO", "YOLO by kind", "VOC", "COCO", "CSV", "numbered YOLO"],
 )
 def test_detection_data_is_refused_with_what_is_needed(tmp_path, contents):
     with pytest.raises(DataError, match=r"detection data.*a folder for each class"):
         read_training_data(written(tmp_path, contents))
-    assert len(read_training_data(tmp_path, one_class=True).samples) == len(PAIRS)
+    assert [*read_training_data(tmp_path, one_class=True).counts] == [tmp_path.name]
 
 
 def test_good_parts_train_and_their_defects_are_unknown(tmp_path):
