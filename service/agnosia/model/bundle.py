@@ -4,7 +4,7 @@ import hashlib
 import json
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -86,7 +86,7 @@ class Manifest(BaseModel):
 @dataclass(frozen=True)
 class Bundle:
     manifest: Manifest
-    graphs: dict[Precision, bytes]
+    graphs: Mapping[Precision, bytes]
 
     @property
     def light(self) -> bool:

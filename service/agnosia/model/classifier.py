@@ -11,7 +11,7 @@ from agnosia.errors import BundleError, DeviceError, ImageError
 from agnosia.imaging.decoding import Decoded, decode, decode_each, stack
 from agnosia.imaging.sources import Source
 from agnosia.model.bundle import Bundle, digits_path
-from agnosia.model.engine import Engine, Outputs, has_nvidia_driver
+from agnosia.model.engine import Engine, Outputs, StartSession, has_nvidia_driver
 from agnosia.model.judging import verdicts
 from agnosia.model.precision import REDUCED, device_for, is_faithful
 from agnosia.schemas.calibration import Calibration
@@ -36,11 +36,13 @@ class Classifier:
         device: Device = "auto",
         threads: int | None = None,
         precision: PrecisionChoice = "auto",
+        start_session: StartSession | None = None,
     ) -> None:
         self.bundle, self.manifest = bundle, bundle.manifest
         self.model_version = self.manifest.model_version
         self._device: Device = device
         self._threads, self._choice = threads, precision
+        self._start_session = start_session
         self._engines: dict[Precision, Engine | None] = {}
         self._loading = threading.Lock()
         self._choose(self.manifest.current_graphs)
@@ -134,7 +136,7 @@ class Classifier:
         return engine is not None and engine.device == "cuda"
 
     def _load(self, precision: Precision) -> Engine | None:
-        if precision not in self.bundle.graphs or (precision == "fp16" and not self._on_cuda()):
+        if precision not in self.manifest.graphs or (precision == "fp16" and not self._on_cuda()):
             return None
         with self._loading:
             if precision not in self._engines:
@@ -145,7 +147,9 @@ class Classifier:
         device = device_for(precision, self._device)
         graph, expected = self.bundle.graphs[precision], self.manifest.graphs[precision].probe
         try:
-            engine = Engine(graph, self.manifest.input, device, self._threads)
+            engine = Engine(
+                graph, self.manifest.input, device, self._threads, start_session=self._start_session
+            )
         except (BundleError, DeviceError):
             if precision == "fp32":
                 raise

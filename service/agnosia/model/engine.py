@@ -5,7 +5,7 @@ import os
 import sys
 import threading
 from collections.abc import Callable, Sequence
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from types import ModuleType
 from typing import Any, Literal, NamedTuple
@@ -19,6 +19,8 @@ from agnosia.schemas.choices import Device
 from agnosia.schemas.input_rule import InputRule
 from agnosia.system.hardware import cores
 from agnosia.system.parallel import map_chunks
+
+StartSession = Callable[[bytes, int], Any]  # From a graph and a number of threads.
 
 CUDA_BATCH_SIZES = (1, 8, 32)  # A new shape is slow on CUDA, so batches are padded to these.
 _CPU_BATCHES = {32: 64, 64: 16, 256: 8, 512: 2}  # By side. Larger ones fall out of the cache.
@@ -44,6 +46,7 @@ class Engine:
 
     On a CPU, a batch runs on its caller's thread alone, which gives the most images a second.
     `use_all_cores` spreads it over `threads` cores instead, if nothing else is running.
+    `start_session` replaces `cpu_session`, for sessions that share memory.
     """
 
     def __init__(
@@ -53,10 +56,12 @@ class Engine:
         device: Device = "auto",
         threads: int | None = None,
         batch_sizes: Sequence[int] | None = None,
+        start_session: StartSession | None = None,
     ) -> None:
         self.rule = rule
         self._lock = threading.Lock()
-        self._wide: Callable[[], Any] | None = None
+        self._wide_session: Any = None
+        self._start_wide_session: Callable[[], Any] | None = None
         self._callers: set[int] = set()
         self.device: Literal["cpu", "cuda"] = "cuda"
         self.why_not_cuda: str | None = None
@@ -72,10 +77,11 @@ class Engine:
                     ) from error
                 self.why_not_cuda = cause
         self.device = "cpu"
+        start_session = start_session or cpu_session
         if (threads := threads or cores()) > 1 and rule.size > _SMALL_SIDE:
-            self._wide = cache(lambda: _session(graph, _CPU, threads))
+            self._start_wide_session = partial(start_session, graph, threads)
         try:
-            self._start(_session(graph, _CPU, 1), batch_sizes)
+            self._start(start_session(graph, 1), batch_sizes)
         except Exception as error:
             raise BundleError(f"ONNX Runtime cannot run the bundle's graph: {error}") from error
 
@@ -117,7 +123,9 @@ class Engine:
         self._callers.add(caller := threading.get_ident())
         try:
             alone = use_all_cores and len(self._callers) == 1
-            session = self._wide() if alone and self._wide else self._session
+            if alone and (start := self._start_wide_session):
+                self._wide_session, self._start_wide_session = start(), None  # Frees the graph.
+            session = (self._wide_session if alone else None) or self._session
             outputs: list[Floats] = session.run(self._names, {"pixels": pixels})
         finally:
             self._callers.remove(caller)
@@ -159,14 +167,36 @@ def fast_int8_saturates() -> bool:
     return bool((session.run(None, largest)[0] != 16 * 255 * 127).any())
 
 
-def _session(graph: bytes, providers: list[Any], threads: int) -> Any:
+def cpu_session(graph: bytes, threads: int) -> Any:
+    return _session(graph, _CPU, threads)
+
+
+def cpu_session_in_one_arena(graph: bytes, threads: int) -> Any:
+    """Start a session that takes its working memory from the same pool as all others so started."""
+    _create_arena()
+    return _session(graph, _CPU, threads, one_arena=True)
+
+
+@cache
+def _create_arena() -> None:
+    ort = runtime()
+    memory = ort.OrtMemoryInfo(
+        "Cpu", ort.OrtAllocatorType.ORT_ARENA_ALLOCATOR, 0, ort.OrtMemType.DEFAULT
+    )
+    ort.create_and_register_allocator(memory, ort.OrtArenaCfg({}))
+
+
+def _session(graph: bytes, providers: list[Any], threads: int, *, one_arena: bool = False) -> Any:
     options = runtime().SessionOptions()
+    options.add_session_config_entry("session.use_env_allocators", str(int(one_arena)))
     options.intra_op_num_threads = threads
     options.log_severity_level = 3
     options.add_session_config_entry("session.force_spinning_stop", "1")
     if fast_int8_saturates():  # The exact kernels run at half the speed of VNNI's.
         options.add_session_config_entry("session.x64quantprecision", "1")
-    return runtime().InferenceSession(graph, options, providers=providers, enable_fallback=False)
+    session = runtime().InferenceSession(graph, options, providers=providers, enable_fallback=False)
+    session._model_bytes = None  # A second copy of the weights, kept only for the fallback.
+    return session
 
 
 def _cuda_session(graph: bytes) -> Any:

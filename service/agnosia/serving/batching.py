@@ -9,6 +9,7 @@ to wait for memory, so it moves to threads of its own, and no small image waits 
 """
 
 import asyncio
+import math
 import threading
 from collections.abc import Callable
 from contextlib import suppress
@@ -53,12 +54,14 @@ class Batcher:
         self,
         decoders: int,
         runners: int,
+        models: int,
         monitor: Monitor,
         review_writer: ReviewWriter | None,
         on_engine_fault: Callable[[], None],
         is_only_request: Callable[[], bool],
     ) -> None:
         self._loop = asyncio.get_running_loop()
+        self._models = models
         self._monitor = monitor
         self._review_writer = review_writer
         self._on_engine_fault = on_engine_fault
@@ -129,9 +132,11 @@ class Batcher:
     def _infer(self) -> None:
         while first := self._decoded.get():
             batch, engine = [first], first[0].served.classifier.engine
+            # On a CPU, a worker's models together take the working memory of one.
+            most = math.ceil(engine.max_batch / (self._models if engine.device == "cpu" else 1))
             share = 1 + self._decoded.qsize() // self.runners  # The other runners get theirs.
             with suppress(Empty):
-                while len(batch) < engine.max_batch:
+                while len(batch) < most:
                     # While images wait for a decoder the cores are busy, so waiting here is free.
                     busy = engine.device == "cpu" and not self._encoded.empty()
                     if len(batch) >= share and not busy:

@@ -158,7 +158,13 @@ class Deployment:
             with self._shared.lock():
                 running = ModelKey.of(self._shared.manifest())
                 arrival = Arrival(bundle.manifest, self._source, "reload", force, running)
-                self._install(classifier, *publish(bundle, arrival, self.history, self._shared))
+                generation, registration = publish(bundle, arrival, self.history, self._shared)
+                on_disk = self._shared.bundle(generation)
+                self._install(
+                    classifier.restricted_to(registration.revision.calibrations, on_disk),
+                    generation,
+                    registration,
+                )
 
     def _catch_up(self) -> None:
         with self._loading:

@@ -30,11 +30,12 @@ class HostedModel:
     def name(self) -> str:
         return self.deployment.served.key.name
 
-    def start(self, threads: int, is_only_request: Callable[[], bool]) -> None:
+    def start(self, threads: int, models: int, is_only_request: Callable[[], bool]) -> None:
         """Start the threads. Call it on the event loop that will submit images."""
         self.batcher = Batcher(
             decoders=max(threads, 2),  # Two even on one core, so no one image holds up the rest.
             runners=threads if self.deployment.served.classifier.device == "cpu" else 1,
+            models=models,
             monitor=self.monitor,
             review_writer=self.review_writer,
             on_engine_fault=self._engine_failed,

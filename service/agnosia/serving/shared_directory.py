@@ -7,13 +7,16 @@ serves what the others do, even if the bundle has changed on disk or the databas
 import os
 import shutil
 import tempfile
-from collections.abc import Iterator
+import threading
+import weakref
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from filelock import FileLock
 
 from agnosia.model.bundle import Bundle, Manifest, read_manifest
+from agnosia.schemas.choices import Precision
 from agnosia.store.succession import Registration
 from agnosia.system.files import folder_lock, write_atomically
 
@@ -76,7 +79,8 @@ class SharedModel:
         return read_manifest(self._path / self.generation())
 
     def bundle(self, generation: str) -> Bundle:
-        return Bundle.load(self._path / generation)
+        manifest = read_manifest(self._path / generation)
+        return Bundle(manifest, _GraphsOnDisk(self._path / generation, manifest))
 
     def recall(self, generation: str) -> Registration:
         stored = (self._path / generation / _REGISTRATION).read_bytes()
@@ -103,6 +107,32 @@ class SharedModel:
             raise
         for old in set(self._path.glob("generation-*")) - {folder}:
             shutil.rmtree(old, ignore_errors=True)
+
+
+class _GraphsOnDisk(Mapping[Precision, bytes]):
+    """Reads a graph whenever it is asked for, so that a worker holds only those that it runs.
+
+    The files stay open, and so outlast their generation's deletion.
+    """
+
+    def __init__(self, folder: Path, manifest: Manifest) -> None:
+        self._lock, closer = threading.Lock(), ExitStack()
+        weakref.finalize(self, closer.close)
+        self._files = {
+            precision: closer.enter_context((folder / graph.file).open("rb"))
+            for precision, graph in manifest.graphs.items()
+        }
+
+    def __getitem__(self, precision: Precision) -> bytes:
+        with self._lock:
+            self._files[precision].seek(0)
+            return self._files[precision].read()
+
+    def __iter__(self) -> Iterator[Precision]:
+        return iter(self._files)
+
+    def __len__(self) -> int:
+        return len(self._files)
 
 
 def _delete_abandoned(marks: Iterator[Path]) -> None:

@@ -8,8 +8,10 @@ from functools import partial
 import numpy as np
 
 from agnosia.errors import DataError, NotFoundError
+from agnosia.imaging.memory import _return_free_memory as return_free_memory
 from agnosia.model.bundle import Bundle
 from agnosia.model.classifier import Classifier
+from agnosia.model.engine import StartSession, cpu_session
 from agnosia.serving.deployment import Deployment, publish
 from agnosia.serving.hosted_model import HostedModel
 from agnosia.serving.logs import log
@@ -60,14 +62,15 @@ class Worker:
         self.uploads = self._resources.enter_context(shared.private_folder())
         self.history = History(connect(settings.database.get_secret_value()))
         self._resources.callback(self.history.close)
-        self.models = [
-            HostedModel(
-                Deployment(folder, shared.model(number), self.history, self._start_classifier),
-                Monitor(shared.metrics / f"model-{number}"),
-                ReviewWriter(self.history.engine, settings.keep) if settings.keep else None,
+        self.models: list[HostedModel] = []
+        for number, start_session in enumerate(_session_starters(len(settings.bundle))):
+            load = partial(self._start_classifier, start_session)
+            deployment = Deployment(
+                settings.bundle[number], shared.model(number), self.history, load
             )
-            for number, folder in enumerate(settings.bundle)
-        ]
+            writer = ReviewWriter(self.history.engine, settings.keep) if settings.keep else None
+            monitor = Monitor(shared.metrics / f"model-{number}")
+            self.models.append(HostedModel(deployment, monitor, writer))
 
     def model(self, name: str | None) -> HostedModel:
         """Find a model by its name. Without a name, it is the first."""
@@ -81,7 +84,7 @@ class Worker:
     def start(self) -> None:
         duties: list[Callable[[], None]] = [self._flush_metrics]
         for model in self.models:
-            model.start(self._threads, self._has_one_request)
+            model.start(self._threads, len(self.models), self._has_one_request)
             duties += model.deployment.follow_history, model.deployment.follow_bundle
         for duty in duties:
             threading.Thread(target=partial(self._repeat, duty), daemon=True).start()
@@ -93,10 +96,13 @@ class Worker:
         self.monitor.flush()
         self._resources.close()
 
-    def _start_classifier(self, bundle: Bundle) -> Classifier:
+    def _start_classifier(self, start_session: StartSession, bundle: Bundle) -> Classifier:
         settings = self.settings
-        classifier = Classifier(bundle, settings.device, self._threads, settings.precision)
+        classifier = Classifier(
+            bundle, settings.device, self._threads, settings.precision, start_session
+        )
         classifier.classify(np.zeros(bundle.manifest.input.shape, np.uint8))  # Warms it up.
+        return_free_memory()
         return classifier
 
     def _has_one_request(self) -> bool:
@@ -113,3 +119,13 @@ class Worker:
                 duty()
             except Exception:
                 log.exception("A background duty failed.")
+
+
+def _session_starters(models: int) -> list[StartSession]:
+    """Several models share what they can, and only the first spends memory on lone requests."""
+    if models == 1:
+        return [cpu_session]
+    from agnosia.model.shared_backbones import SharedBackbones  # protobuf would delay every start.
+
+    backbones = SharedBackbones()
+    return [partial(backbones.start_session, frugal=number > 0) for number in range(models)]

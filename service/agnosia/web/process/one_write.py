@@ -1,4 +1,7 @@
-"""Sending a verdict in one packet. This is the only use of uvicorn's private parts."""
+"""Sending a verdict in one packet, which saves 5 µs of CPU time for each on loopback.
+
+This is the only use of uvicorn's private parts, and the reason that its version is pinned.
+"""
 
 import asyncio
 from typing import Any

@@ -23,8 +23,8 @@ class Policy:
     form_bytes: int | None = None  # For a multipart body, if that may be larger.
     queued: bool = False  # It classifies, and takes a place in its model's queue.
     quiet: bool = False  # It is polled, so its successes are logged at the debug level only.
-    # Its endpoint takes just the request, and is called without FastAPI's routing, which costs
-    # more than classifying a 28×28 image.
+    # Its endpoint takes just the request, and is called without FastAPI's routing, which would
+    # add a fifth to the CPU time of a request for a 28×28 image.
     direct: bool = False
 
     def __call__(self, endpoint: F) -> F:
