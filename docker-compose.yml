@@ -10,6 +10,8 @@ services:
       AGNOSIA_ADMIN_TOKEN: # Passed through. Admin routes are closed while it is unset.
       AGNOSIA_API_KEY:
       AGNOSIA_KEEP:
+      AGNOSIA_CORS_ORIGINS:
+      AGNOSIA_FORCE:
     volumes:
       # The parent folder is mounted, so that a bundle replaced inside it can be reloaded.
       - ${AGNOSIA_MODELS:-./models}:/models:ro

@@ -1,4 +1,4 @@
-"""Overload a server on loopback while recalibrating it, reloading it and killing a worker."""
+"""Overload a server of two models while recalibrating and reloading each, and killing a worker."""
 
 import argparse
 import asyncio
@@ -10,6 +10,7 @@ import tempfile
 import time
 from collections import Counter
 from pathlib import Path
+from typing import NamedTuple
 
 import httpx
 import numpy as np
@@ -17,8 +18,8 @@ import psutil
 from PIL import Image
 
 from agnosia import Classifier
-from agnosia.model.bundle import Bundle, Manifest, digits_path
-from common import data, print_table, serving
+from agnosia.model.bundle import Bundle
+from common import ROOT, data, print_table, serving
 
 TOKEN = "a-token-for-the-soak"
 BAD = [b"", b"not an image", b"\xff\xd8\xff\xe0 cut short"]
@@ -35,9 +36,15 @@ def images() -> list[bytes]:
     return files
 
 
+class Model(NamedTuple):
+    name: str
+    bundle: Path
+    scores: list[float]  # Of the good images.
+
+
 class Soak:
-    def __init__(self, url: str, bundle: Path, server: psutil.Process) -> None:
-        self.url, self.bundle, self.server = httpx.URL(url), bundle, server
+    def __init__(self, url: str, bundles: list[Path], server: psutil.Process) -> None:
+        self.url, self.server = httpx.URL(url), server
         self.admin = httpx.AsyncClient(
             base_url=url,
             headers={"Authorization": f"Bearer {TOKEN}", "Connection": "close"},
@@ -45,7 +52,10 @@ class Soak:
             trust_env=False,
         )
         self.good = images()
-        self.scores = [v.score for v in Classifier.load(bundle).classify_many(self.good)]
+        self.models = []
+        for bundle in bundles:
+            verdicts = [*Classifier.load(bundle).classify_many(self.good)]
+            self.models.append(Model(verdicts[0].model, bundle, [v.score for v in verdicts]))
         self.random = np.random.default_rng(0)
         self.counts: Counter = Counter()
         self.broken: list[tuple[float, float]] = []  # When each failed request began and ended.
@@ -72,16 +82,17 @@ class Soak:
             self.random.integers(len(self.good)),
             time.monotonic(),
         )
+        model = self.models[self.random.integers(len(self.models))]
         try:
             status, verdict = await self.send(
-                "POST /classify", BAD[number % 3] if bad else self.good[number]
+                f"POST /models/{model.name}/classify", BAD[number % 3] if bad else self.good[number]
             )
         except (OSError, EOFError):
             self.broken.append((began, time.monotonic()))
             return
         self.counts[status] += 1
         if status == 200:
-            self.counts["foreign"] += bad or abs(verdict["score"] - self.scores[number]) > 1e-3
+            self.counts["foreign"] += bad or abs(verdict["score"] - model.scores[number]) > 1e-3
             self.judged.add(
                 (verdict["calibration"], verdict["model_version"], verdict["threshold"])
             )
@@ -109,33 +120,29 @@ class Soak:
         self.acknowledged[revision["id"]] = revision["model_version"], revision["threshold"]
 
     async def administer(self, seconds: float) -> None:
-        began, turn = time.monotonic(), 0
-        self.note((await self.admin.get("/model")).json()["calibration"])
+        began, turn, active = time.monotonic(), 0, {}
+        for described in (await self.admin.get("/models")).json():
+            self.note(described["calibration"])
+            active[described["model"]] = described["calibration"]["id"]
         while (elapsed := time.monotonic() - began) < seconds:
             turn += 1
             if elapsed > seconds / 2 and not self.killed_at:
                 self.killed_at = time.monotonic()
                 max(self.server.children(), key=lambda child: child.memory_info().rss).kill()
                 await asyncio.sleep(1)
+            model = self.models[turn % len(self.models)]
             if turn % 5:
-                wish = {"max_false_reject": self.random.uniform(0.01, 0.2)}
-                revision = (
-                    (await self.admin.post("/admin/calibrations", json=wish))
-                    .raise_for_status()
-                    .json()
-                )
+                target = {"max_false_reject": self.random.uniform(0.01, 0.2)}
+                revision = await self.post(model, "calibrations", target)
             else:
-                await asyncio.to_thread(self.swap_model)
-                revision = (
-                    (await self.admin.post("/admin/reload?force=true"))
-                    .raise_for_status()
-                    .json()["calibration"]
-                )
+                revision = (await self.replace(model))["calibration"]
             self.note(revision)
+            active[model.name] = revision["id"]
             await asyncio.sleep(1)
-            answers = await asyncio.gather(*(self.send("GET /model") for _ in range(8)))
+            answers = await asyncio.gather(*(self.send("GET /models") for _ in range(8)))
             self.counts["late"] += any(
-                model["calibration"]["id"] != revision["id"] for _, model in answers
+                {one["model"]: one["calibration"]["id"] for one in models} != active
+                for _, models in answers
             )
             self.counts["probe failed"] += (await self.send("GET /health/ready"))[0] != 200
             self.memory.append(
@@ -143,19 +150,23 @@ class Soak:
             )
             await asyncio.sleep(2)
 
-    def swap_model(self) -> None:
+    async def post(self, model: Model, route: str, body: dict | None = None) -> dict:
+        response = await self.admin.post(f"/admin/models/{model.name}/{route}", json=body)
+        return response.raise_for_status().json()
+
+    async def replace(self, model: Model) -> dict:
         """Reverse the class names, which gives another model version with the same scores."""
-        old = Bundle.load(self.bundle)
-        fields = old.manifest.model_dump() | {"classes": old.manifest.classes[::-1]}
-        Bundle(Manifest(**fields), old.graphs).save(self.bundle)
+        old = await asyncio.to_thread(Bundle.load, model.bundle)
+        manifest = old.manifest.model_copy(update={"classes": old.manifest.classes[::-1]})
+        await asyncio.to_thread(Bundle(manifest, old.graphs).save, model.bundle)
+        return await self.post(model, "reload")
 
     async def lost_revisions(self) -> int:
         stored = {}
-        for _ in range(2):
-            for revision in (await self.admin.get("/admin/calibrations")).json():
-                stored[revision["id"]] = revision["model_version"], revision["threshold"]
-            self.swap_model()
-            await self.admin.post("/admin/reload?force=true")
+        for model in self.models * 2:  # Each has two versions.
+            for one in (await self.admin.get(f"/admin/models/{model.name}/calibrations")).json():
+                stored[one["id"]] = one["model_version"], one["threshold"]
+            await self.replace(model)
             await asyncio.sleep(1)
         return len(self.acknowledged.items() - stored.items())
 
@@ -198,9 +209,10 @@ def main() -> None:
     parser.add_argument("--seconds", type=float, default=600)
     seconds = parser.parse_args().seconds
     with tempfile.TemporaryDirectory() as folder:
-        bundle = shutil.copytree(digits_path(), Path(folder, "bundle"))
-        with serving(bundle, "--workers", 2, AGNOSIA_ADMIN_TOKEN=TOKEN) as (url, pid):
-            passed = asyncio.run(Soak(url, bundle, psutil.Process(pid)).run(seconds))
+        names = "digits", "digits-latent"
+        bundles = [shutil.copytree(ROOT / "models" / name, Path(folder, name)) for name in names]
+        with serving(*bundles, "--workers", 2, AGNOSIA_ADMIN_TOKEN=TOKEN) as (url, pid):
+            passed = asyncio.run(Soak(url, bundles, psutil.Process(pid)).run(seconds))
     sys.exit(not passed)
 
 
