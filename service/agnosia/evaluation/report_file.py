@@ -2,22 +2,22 @@
 
 import base64
 import io
-import os
 from pathlib import Path
 
 from agnosia.datasets.samples import Sample
 from agnosia.errors import DataError, ImageError
 from agnosia.imaging.decoding import decode_thumbnail
 from agnosia.schemas.input_rule import InputRule
+from agnosia.system.destinations import check_writable_folder
 from agnosia.system.files import write_atomically
 
 _THUMBNAIL_SIDE = 160
 
 
 def check_report_path(path: Path) -> None:
-    existing = next(parent for parent in path.absolute().parents if parent.exists())
-    if path.is_dir() or not existing.is_dir() or not os.access(existing, os.W_OK):
+    if path.is_dir():
         raise DataError(f"The report cannot be written to {path}. Choose another --report.")
+    check_writable_folder(path.parent, "--report")
     if path.exists() and path.suffix.lower() not in (".html", ".htm"):
         raise DataError(f"{path} exists and is not an HTML file. Choose another --report.")
 

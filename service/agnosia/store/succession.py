@@ -70,14 +70,14 @@ class _Succession:
         self._trained_over = previous_manifest(arrival.folder) if is_new else None
 
     def choose_revision(self) -> StoredRevision:
-        own = self._history.add_bundles_own(self._arrival.manifest)
+        default = self._history.add_bundles_own(self._arrival.manifest)
         decision, predecessor = self._history.last_decision(), self._predecessor()
         if decision and decision.overrides_bundle and decision.bundle_key != self._key.bundle_key:
-            self._meet_recalibrated_bundle(own, decision.revision)
+            self._meet_recalibrated_bundle(default, decision.revision)
         earlier = predecessor and ModelHistory(self._connection, predecessor).admins_choice()
         if predecessor and earlier:
             if decision is None and not self._goes_back_from(predecessor):
-                self._carry_over(earlier, own)
+                self._carry_over(earlier, default)
             elif self._is_replacing(predecessor):
                 self.warnings.append(
                     f"Version {self._key.version} of {self._key.name} gets back the threshold "
@@ -122,7 +122,7 @@ class _Succession:
         last = _identity(self._served_here[-1]) if self._served_here else None
         return last == predecessor[:2] or self._arrival.replaces == predecessor
 
-    def _carry_over(self, earlier: StoredRevision, own: StoredRevision) -> None:
+    def _carry_over(self, earlier: StoredRevision, default: StoredRevision) -> None:
         choice = f"the admin's revision {earlier.id} of version {earlier.model_version}"
         arriving = f"Version {self._key.version} of {self._key.name}"
         try:
@@ -135,16 +135,16 @@ class _Succession:
                     f"threshold, {_WAY_OUT[self._arrival.occasion]}, and then calibrate it. To "
                     f"go back, run `agnosia rollback {self._arrival.folder}`."
                 ) from error
-            self._history.activate(own.id)
+            self._history.activate(default.id)
             self.warnings.append(f"{arriving} was forced to use its own threshold, not {choice}.")
         else:
-            added = self._history.add(calibrations, own.sample_set, carried_from=earlier.id)
+            added = self._history.add(calibrations, default.sample_set, carried_from=earlier.id)
             self.warnings.append(
                 f"{arriving} took over the target of {choice}, as revision {added.id}. "
                 f"Promise: {calibrations['fp32'].promise}"
             )
 
-    def _meet_recalibrated_bundle(self, own: StoredRevision, chosen: int) -> None:
+    def _meet_recalibrated_bundle(self, default: StoredRevision, chosen: int) -> None:
         """An admin and `agnosia calibrate` both set a threshold. Only force drops the admin's."""
         facts = (
             f"The calibration in {self._arrival.folder} has changed since an admin chose "
@@ -154,8 +154,8 @@ class _Succession:
         if self._arrival.occasion == "start":
             self.warnings.append(f"{facts} The admin's stays in force. {way_out}")
         elif self._arrival.force:
-            self._history.activate(own.id)
-            self.warnings.append(f"{facts} The bundle's was forced, as revision {own.id}.")
+            self._history.activate(default.id)
+            self.warnings.append(f"{facts} The bundle's was forced, as revision {default.id}.")
         else:
             raise ConflictError(f"{facts} {way_out} To keep the admin's, activate it again first.")
 

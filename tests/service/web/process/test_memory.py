@@ -1,12 +1,14 @@
+import re
 import resource
 import struct
 import zipfile
 import zlib
+from pathlib import Path
 
 import psutil
 from PIL import Image
 
-from support import SEVEN, encoded, zipped
+from support import SEVEN, encoded, wait_for, zipped
 
 
 def test_a_200_mp_photo_passes_and_bombs_are_refused_under_a_memory_cap(own_server):
@@ -38,3 +40,14 @@ def test_a_200_mp_photo_passes_and_bombs_are_refused_under_a_memory_cap(own_serv
     assert (response.status_code, "huge.png: It is past 128 MiB" in response.text) == (422, True)
     assert server.classify()["label"] == "7"
     assert len(server.workers) == 1
+
+
+def test_a_small_file_of_very_many_deep_pixels_keeps_the_worker_under_its_bound(own_server):
+    def mebibytes(field):
+        status = Path(f"/proc/{own_server.workers[0]}/status").read_text()
+        return int(re.search(rf"{field}:\s*(\d+)", status)[1]) // 1024
+
+    content = encoded(Image.new("I;16", (15_800, 15_800)), compress_level=1)
+    assert own_server.classify(content)["unknown"]
+    assert mebibytes("VmHWM") < 1400
+    wait_for(lambda: mebibytes("VmRSS") < 400)
