@@ -6,8 +6,6 @@ from typer import Argument, BadParameter, Option
 from agnosia.cli.inspect import LabelColumnOption
 from agnosia.cli.shared import DeviceOption, JsonOption, PrecisionOption, show
 from agnosia.datasets.for_model import read_evaluation_samples
-from agnosia.evaluation import comparison
-from agnosia.evaluation.comparison_text import as_html, as_lines
 from agnosia.evaluation.report_file import check_report_path, save_report
 from agnosia.model.classifier import Classifier
 from agnosia.system.progress import Reporter
@@ -28,6 +26,10 @@ def compare(
     precision: PrecisionOption = "auto",
 ) -> None:
     """Show how two models differ on the same images, and which is better."""
+    # Building their pydantic models would delay the start of every other command.
+    from agnosia.evaluation import comparison
+    from agnosia.evaluation.comparison_text import as_html, as_lines
+
     if more_unknown and not unknown:
         raise BadParameter(f"{more_unknown[0]} needs --unknown before it.")
     if report:

@@ -43,7 +43,7 @@ class MemoryBudget:
             yield
         finally:
             if size > _TRIMMED_BYTES:
-                _return_free_memory()
+                return_free_memory()
             with self._released:
                 self._free += size
                 self._released.notify()
@@ -96,7 +96,7 @@ def _tiff_buffers(image: TiffImagePlugin.TiffImageFile, stored: int) -> int:
     return strip + (stored if tags.get(tag.Orientation, 1) != 1 else 0)
 
 
-def _return_free_memory() -> None:
+def return_free_memory() -> None:
     """glibc keeps what a thread has freed, so each thread's largest image would stay resident."""
     with suppress(OSError, AttributeError, TypeError):  # Other C libraries lack the function.
         ctypes.CDLL(None).malloc_trim(0)

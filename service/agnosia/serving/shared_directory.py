@@ -141,5 +141,5 @@ def _delete_abandoned(marks: Iterator[Path]) -> None:
         return
     for folder in [mark.parent for mark in marks]:
         with suppress(OSError), folder_lock(folder, wait=False):
-            if folder.name.startswith("worker-") or (folder / "model-0/generation").is_file():
+            if folder.name.startswith("worker-") or (folder / "model-0").is_dir():
                 shutil.rmtree(folder)

@@ -8,7 +8,7 @@ from functools import partial
 import numpy as np
 
 from agnosia.errors import DataError, NotFoundError
-from agnosia.imaging.memory import _return_free_memory as return_free_memory
+from agnosia.imaging.memory import return_free_memory
 from agnosia.model.bundle import Bundle
 from agnosia.model.classifier import Classifier
 from agnosia.model.engine import StartSession, cpu_session

@@ -8,7 +8,7 @@ import pytest
 
 from agnosia.cli.calibrate import calibrate
 from agnosia.errors import BundleError
-from agnosia.model.bundle import Bundle, digits_path
+from agnosia.model.bundle import Bundle, digits_path, roll_back
 from agnosia.serving import metrics, shared_directory
 from agnosia.web import worker
 from support import (
@@ -174,3 +174,17 @@ def test_a_calibration_just_after_another_workers_reload_is_for_the_new_model(
         first.post("/admin/reload").raise_for_status()
         made = second.post("/admin/calibrations", json={"max_false_reject": 0.2}).json()
         assert made["model_version"] == Bundle.load(bundle).manifest.model_version
+
+
+def test_going_back_restores_each_versions_threshold_even_if_it_was_the_bundles(tmp_path, bundle):
+    with in_process(tmp_path, bundle) as server:
+        first = active(server)
+        renamed_digits(bundle, "abcdefghij")
+        server.post("/admin/reload").raise_for_status()
+        server.post("/admin/calibrations", json={"threshold": 2}).raise_for_status()
+        roll_back(bundle)
+        assert server.post("/admin/reload").json()["calibration"] == first
+    with in_process(tmp_path, bundle) as restarted:
+        assert active(restarted) == first
+        roll_back(bundle)
+        assert restarted.post("/admin/reload").json()["calibration"]["threshold"] == 2
