@@ -2,7 +2,7 @@ import csv
 import io
 import math
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from itertools import groupby
 from pathlib import Path
 from typing import Annotated, NamedTuple
@@ -83,7 +83,7 @@ def classify(
     # On a terminal, the results are the progress.
     with Reporter(quiet=sys.stdout.isatty()).task("Classifying", len(samples)) as advance:
         for sample, result, time in _judge(
-            classifier, samples, videos, 1 if every is None else every
+            classifier, samples, videos, 1 if every is None else every, advance
         ):
             failed |= isinstance(result, ImageError)
             fields = result.model_dump() if isinstance(result, Verdict) else {"error": str(result)}
@@ -101,17 +101,23 @@ def classify(
                     save_copy(sample, time, copy_to / folder)
                 if draw_to:
                     save_drawing(sample, time, result, classifier.manifest.input, draw_to / folder)
-            advance(int(not time))
     raise Exit(int(failed))
 
 
 def _judge(
-    classifier: Classifier, samples: list[Sample], videos: set[str], every: float
+    classifier: Classifier,
+    samples: list[Sample],
+    videos: set[str],
+    every: float,
+    advance: Callable[[int], None],
 ) -> Iterator[_Judged]:
     for are_videos, run in groupby(samples, lambda sample: sample.name in videos):
         files = [*run]
         if not are_videos:
-            yield from map(_Judged, files, classifier.classify_many([s.source for s in files]))
+            results = classifier.classify_many([file.source for file in files])
+            for file, result in zip(files, results, strict=True):
+                yield _Judged(file, result)
+                advance(1)
             continue
         for video in files:
             try:
@@ -119,6 +125,7 @@ def _judge(
                     yield _Judged(Sample(video.name, frame), classifier.classify(frame), time)
             except ImageError as error:
                 yield _Judged(video, error)
+            advance(1)
 
 
 def _in_words(result: Verdict | ImageError) -> str:
