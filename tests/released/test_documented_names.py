@@ -31,10 +31,11 @@ OPTIONS = {
 }
 VARIABLES = """bundle host port device precision workers keep database log_level admin_token api_key
     force cors_origins"""
-MODEL_ROUTES = "POST /classify, POST /classify/batch, GET /stats"
+MODEL_ROUTES = "POST /classify, POST /classify/batch, POST /classify/preview, GET /stats"
 ADMIN_ROUTES = """POST /calibrations, GET /calibrations, POST /calibrations/{}/activate,
     POST /samples, GET /samples/{}, GET /samples/{}/scores, POST /reload, GET /review,
-    GET /review/images/{}, POST /review/label, POST /review/delete, GET /review/export"""
+    GET /review/images/{}, POST /review/label, POST /review/delete, GET /review/export,
+    GET /samples, POST /review/split"""
 V2_ROUTES = "GET , GET /ready, POST /infer"
 SERVER_ROUTES = """GET /model, GET /models, GET /models/{}, GET /health/live, GET /health/ready,
     GET /metrics, GET /v2, GET /v2/health/live, GET /v2/health/ready"""

@@ -22,6 +22,7 @@ from agnosia.datasets.layouts import (
     require_images,
 )
 from agnosia.datasets.names import is_clutter, means_background, readable_name, spelling_key
+from agnosia.datasets.review_exports import follow_review_exports
 from agnosia.datasets.samples import Dataset, Sample
 from agnosia.datasets.tables import BoxesError
 from agnosia.datasets.tree import File, Folder, folder_tree, real_name, zip_tree
@@ -105,7 +106,7 @@ def find_data(path: Path, label_column: str | None = None) -> Found:
     """List what is at `path`."""
     name, suffix = readable_name(str(path)), path.suffix.lower()
     if path.is_dir():
-        return _not_empty(folder_tree(path))
+        return _not_empty(follow_review_exports(folder_tree(path)))
     if not os.path.lexists(path):
         raise DataError(f"{path} does not exist.")
     if suffix == ".npz":
@@ -113,7 +114,7 @@ def find_data(path: Path, label_column: str | None = None) -> Found:
     if suffix in (".xlsx", ".xls", ".ods", ".numbers"):
         raise DataError(f"{path} is a spreadsheet. Save it as 'CSV UTF-8', and give that.")
     if path.is_file() and (suffix == ".zip" or is_zip(path)):
-        return _not_empty(zip_tree(path, name))
+        return _not_empty(follow_review_exports(zip_tree(path, name)))
     if suffix not in LIST_SUFFIXES:
         return [Sample(name, path)]
     file, disk = File(name, path.name, path), FilesOnDisk(path)
@@ -175,16 +176,21 @@ def _without(root: Folder, path: Path, background: Iterable[Path]) -> None:
 
 
 def _as_one_class(found: Found, label: str) -> Dataset:
-    """Make every image one class, except those that review filed as background."""
+    """Make every image one class, except those that review filed as something else."""
     dataset = Dataset(layout="one class, as --one-class says")
     if isinstance(found, Folder) and found.zipped and len(found.folders) == 1 and not found.images:
         label = found.folders[0].base
-    for sample in read_unknown(found, dataset):
-        folder = f"{sample.label or ''}/{sample.folder}".strip("/")
-        if sample.reviewed and means_background(kind := folder.rpartition("/")[2]):
+    label, samples = readable_name(label), read_unknown(found, dataset)
+    folders = [f"{sample.label or ''}/{sample.folder}".strip("/") for sample in samples]
+    users = {"", *(folder for s, folder in zip(samples, folders, strict=True) if not s.reviewed)}
+    for sample, folder in zip(samples, folders, strict=True):
+        kind = folder.rpartition("/")[2]
+        if sample.reviewed and means_background(kind):
             dataset.background.append(sample.labelled(kind, ""))
+        elif folder in users or spelling_key(kind) == spelling_key(label):
+            dataset.samples.append(sample.labelled(label, folder))
         else:
-            dataset.samples.append(sample.labelled(readable_name(label), folder))
+            dataset.leave_out([sample], f"Review labelled it {kind!r}, and the class is {label!r}.")
     return dataset
 
 

@@ -7,6 +7,7 @@ from agnosia.datasets.archives import ZipMember, is_zip, too_many_files
 from agnosia.datasets.arrays import read_npz
 from agnosia.datasets.names import folder_names, is_clutter, readable_name
 from agnosia.datasets.reading import Found, find_data, read_images
+from agnosia.datasets.review_exports import follow_review_exports
 from agnosia.datasets.tree import Folder, tree_of, zip_tree
 from agnosia.errors import TooLargeError
 from agnosia.imaging.sources import Source
@@ -35,7 +36,7 @@ def find_uploaded(files: Sequence[tuple[str, Path]], max_files: int, max_bytes: 
             found.append(arrays := read_npz(path, name, room))
             count += len(arrays)
         else:
-            found.append(root := zip_tree(path, name, max_files))
+            found.append(root := follow_review_exports(zip_tree(path, name, max_files)))
             members = [f.source for _, one in root.walk() for f in (*one.images, *one.others)]
             count += len(members)
             size += sum(one.info.file_size for one in members if isinstance(one, ZipMember))

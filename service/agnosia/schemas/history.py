@@ -77,4 +77,7 @@ class Recalibration(Calibration):
     created_at: datetime | None = None
     sample_set: int | None
     left_out: LeftOut
+    correct_and_accepted: float | None = Field(
+        None, description="Of the known samples. Those without a class count as correct."
+    )
     before: ErrorRates = Field(description="The previous threshold, on the same samples.")

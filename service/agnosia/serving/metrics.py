@@ -40,10 +40,11 @@ class Totals(BaseModel):
     verdicts: dict[str, list[float]] = {}  # Closest class: known and unknown.
     series: dict[Series, list[float]] = {}  # Each bucket's count, the overflow, then the sum.
     intervals: dict[int, list[float]] = {}  # Start: requests, known and unknown.
+    by_revision: dict[str, list[float]] = {}  # "start revision": known and unknown.
     queue_depth: int = 0
 
     def add(self, other: Self) -> None:
-        for field in ("requests", "verdicts", "series", "intervals"):
+        for field in ("requests", "verdicts", "series", "intervals", "by_revision"):
             ours = getattr(self, field)
             for key, theirs in getattr(other, field).items():
                 ours[key] = [*map(float.__add__, ours[key], theirs)] if key in ours else theirs
@@ -55,7 +56,7 @@ class Monitor:
     def __init__(self, folder: Path) -> None:
         self.answered: list[Answered] = []
         self.observed: dict[Series, list[float]] = {name: [] for name in BUCKETS}
-        self._verdicts: list[tuple[str, bool]] = []
+        self._verdicts: list[tuple[str, bool, int | None]] = []
         self._file = folder / f"{os.getpid()}-{time.time_ns()}.json"
         self._totals = Totals()
         self._flushing = threading.Lock()
@@ -64,7 +65,7 @@ class Monitor:
 
     def count(self, verdicts: list[Verdict], seconds: float) -> None:
         """Record one batch."""
-        self._verdicts += [(verdict.closest, verdict.unknown) for verdict in verdicts]
+        self._verdicts += [(one.closest, one.unknown, one.calibration) for one in verdicts]
         self.observed["score"] += [verdict.score for verdict in verdicts]
         self.observed["batch_size"].append(len(verdicts))
         self.observed["inference"].append(seconds)
@@ -79,6 +80,7 @@ class Monitor:
                 totals.add(new)
                 totals.queue_depth = queue_depth
                 totals.intervals = dict([*totals.intervals.items()][-INTERVALS:])
+                totals.by_revision = dict([*totals.by_revision.items()][-2 * INTERVALS :])
                 with self._folder_fault.catching(OSError):
                     write_atomically(self._file, totals.model_dump_json().encode())
 
@@ -95,16 +97,20 @@ class Monitor:
 
     def _new_totals(self, answered: list[Answered]) -> Totals:
         statuses = Counter((status, route) for _, _, _, route, status, _, _ in answered)
-        verdicts = Counter(_drain(self._verdicts))
         series = {name: _drain(values) for name, values in self.observed.items() if values}
-        by_class = {name: [verdicts[name, False], verdicts[name, True]] for name, _ in verdicts}
-        counts = [len(series.get("request", ())), *np.sum([[0, 0], *by_class.values()], 0)]
         start = int(time.time()) // INTERVAL_SECONDS * INTERVAL_SECONDS
+        by_class: dict[str, list[float]] = {}
+        by_revision: dict[str, list[float]] = {}
+        for (name, unknown, revision), n in Counter(_drain(self._verdicts)).items():
+            by_class.setdefault(name, [0, 0])[unknown] += n
+            by_revision.setdefault(f"{start} {revision}", [0, 0])[unknown] += n
+        counts = [len(series.get("request", ())), *np.sum([[0.0, 0.0], *by_class.values()], 0)]
         return Totals(
             requests={f"{status} {route}": [n] for (status, route), n in statuses.items()},
             verdicts=by_class,
             series={name: _histogram(values, BUCKETS[name]) for name, values in series.items()},
             intervals={start: counts} if any(counts) else {},
+            by_revision=by_revision,
         )
 
 

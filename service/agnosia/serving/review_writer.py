@@ -1,6 +1,5 @@
 """Puts rejected and borderline images into the review queue, away from the requests' path."""
 
-import io
 import threading
 import time
 from collections import deque
@@ -9,19 +8,18 @@ from typing import NamedTuple
 import sqlalchemy as sa
 
 from agnosia.errors import AgnosiaError
-from agnosia.imaging.decoding import decode_thumbnail
 from agnosia.model.bundle import Manifest
-from agnosia.model.sketches import sketch
 from agnosia.schemas.arrays import Floats
 from agnosia.schemas.verdict import Verdict
 from agnosia.serving.deployment import Served
+from agnosia.serving.grouping import scaled_sketches
 from agnosia.serving.logs import log
+from agnosia.serving.pictures import encode_picture
 from agnosia.store.review import ReviewQueue
 
 _MOST_WAITING = 256
 _MOST_WAITING_BYTES = 256 * 2**20
 _LEAST_SIDE = 640  # Enough for a person to judge, and to train on at larger inputs later.
-_LOSSLESS_SIDE = 128  # Up to this side PNG is small, and JPEG's artefacts would move a score.
 _REST_FOR_EACH_SECOND_OF_WORK = 9  # So that keeping takes at most a tenth of one core.
 _IDLE_SECONDS = 0.1
 
@@ -78,12 +76,7 @@ class ReviewWriter:
                 failing = True
 
     def _store(self, offer: _Offer) -> None:
-        """Encode the pixels afresh, which leaves EXIF and all other metadata behind."""
-        rule, file = offer.manifest.input, io.BytesIO()
-        side = max(_LEAST_SIDE, 2 * rule.size)
-        image, _ = decode_thumbnail(
-            offer.content, side, stretch=False, contrast_ground=rule.fit == "glyph", rule=rule
-        )
-        image.save(file, "PNG" if max(image.size) <= _LOSSLESS_SIDE else "JPEG", quality=92)
-        scaled = sketch(offer.embedding[None])[0] / offer.manifest.group_distance
-        offer.queue.add(file.getvalue(), offer.verdict, scaled)
+        rule = offer.manifest.input
+        picture, _ = encode_picture(offer.content, max(_LEAST_SIDE, 2 * rule.size), rule)
+        (sketch,) = scaled_sketches(offer.embedding[None], offer.manifest)
+        offer.queue.add(picture, offer.verdict, sketch)

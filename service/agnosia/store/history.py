@@ -21,6 +21,8 @@ from agnosia.store.database import transaction
 from agnosia.store.tables import activations, revisions, sample_sets
 
 _ABANDONED_SECONDS = 60  # A running job writes its progress twice a second.
+_LISTED_SAMPLE_SETS = 50
+_STATES = sa.select(sample_sets.c.id, sample_sets.c.state, sample_sets.c.updated_at)
 
 # Databases store hashes of these fields, in this order. Never change the list: every bundle would
 # then look recalibrated.
@@ -177,19 +179,24 @@ class History:
             return _write_samples(connection, samples, scores)
 
     def samples(self, sample_set: int) -> SampleSet:
-        query = sa.select(sample_sets.c.state, sample_sets.c.updated_at)
         with transaction(self.engine) as connection:
-            row = _find(connection, query, sample_sets, sample_set, "sample set")
-        samples = SampleSet(id=sample_set, **row.state)
-        if samples.status == "running" and time.time() - row.updated_at > _ABANDONED_SECONDS:
-            return samples.failed("The worker stopped while scoring. Upload the samples again.")
+            return _sample_set(_find(connection, _STATES, sample_sets, sample_set, "sample set"))
+
+    def samples_of(self, key: ModelKey, sample_set: int) -> SampleSet:
+        """Return a sample set, unless it is another model version's."""
+        samples = self.samples(sample_set)
+        _check_model(f"Sample set {sample_set}", samples.model_version, key.version)
         return samples
+
+    def newest_samples(self, key: ModelKey) -> list[SampleSet]:
+        query = _STATES.filter_by(model_version=key.version).order_by(sample_sets.c.id.desc())
+        with transaction(self.engine) as connection:
+            return [*map(_sample_set, connection.execute(query.limit(_LISTED_SAMPLE_SETS)))]
 
     def scores(self, key: ModelKey, sample_set: int | None) -> tuple[SampleSet, ScoresByGraph]:
         """Return a sample set, by default the active revision's, and its scores."""
         sample_set = self.active(key).sample_set if sample_set is None else sample_set
-        samples = self.samples(sample_set)
-        _check_model(f"Sample set {sample_set}", samples.model_version, key.version)
+        samples = self.samples_of(key, sample_set)
         if samples.status != "done":
             raise ConflictError(f"Sample set {sample_set} has the status {samples.status!r}.")
         query = sa.select(sample_sets.c.scores).where(sample_sets.c.id == sample_set)
@@ -221,6 +228,13 @@ def _write_samples(
         scores=to_jsonable_python(scores),
     )
     return samples.model_copy(update={"id": connection.scalar(values.returning(sample_sets.c.id))})
+
+
+def _sample_set(row: Any) -> SampleSet:
+    samples = SampleSet(id=row.id, **row.state)
+    if samples.status == "running" and time.time() - row.updated_at > _ABANDONED_SECONDS:
+        return samples.failed("The worker stopped while scoring. Upload the samples again.")
+    return samples
 
 
 def _revision(row: Any, *, active: bool) -> StoredRevision:

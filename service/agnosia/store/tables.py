@@ -12,6 +12,7 @@ from sqlalchemy import (
     String,
     Table,
     UniqueConstraint,
+    false,
     true,
 )
 
@@ -84,6 +85,8 @@ kept_images = Table(
     Column("label", String),  # Null on a decided image means background.
     Column("sketch", LargeBinary, nullable=False),  # In units of the model's group distance.
     Column("image", LargeBinary, nullable=False),
+    Column("exported", Boolean, nullable=False, server_default=false()),  # With its present label.
+    Column("put_back", Boolean, nullable=False, server_default=false()),  # It was once decided.
     UniqueConstraint("model", "digest"),
     sqlite_autoincrement=True,  # An id that a page still shows never names another image.
 )

@@ -11,7 +11,7 @@ from starlette.exceptions import HTTPException
 
 from agnosia.errors import describe_faults
 from agnosia.web import console
-from agnosia.web.routes import admin, classify, open_inference, review, stats, status
+from agnosia.web.routes import admin, classify, open_inference, preview, review, stats, status
 from agnosia.web.routes.openapi import declare_name, declare_version
 from agnosia.web.transport.admission import AdmissionMiddleware
 from agnosia.web.transport.policy import RouteTable
@@ -22,6 +22,7 @@ _SERVER_ROUTERS = status.server_router, stats.server_router, open_inference.serv
 # Each router, with its prefix for the first model and its prefix for a model chosen by name.
 _MODEL_ROUTERS: list[tuple[APIRouter, str | None, str]] = [
     (classify.router, "", "/models/{name}"),
+    (preview.router, "", "/models/{name}"),
     (status.router, "/model", "/models/{name}"),
     (stats.router, "", "/models/{name}"),
     (admin.router, "/admin", "/admin/models/{name}"),

@@ -17,7 +17,7 @@ from agnosia.schemas.left_out import listing
 from agnosia.schemas.stats import TradeOff
 from agnosia.schemas.status import Model
 from agnosia.serving.deployment import Deployment
-from agnosia.serving.stats import trade_off
+from agnosia.serving.stats import correct_and_accepted, trade_off
 from agnosia.web import limits
 from agnosia.web.routes.openapi import ERRORS, FILES, body, form
 from agnosia.web.routes.sample_jobs import SampleJob
@@ -70,10 +70,18 @@ async def create_sample_set(request: Request, response: Response) -> SampleSet:
     return samples
 
 
+@router.get("/samples")
+def list_sample_sets(request: Request) -> list[SampleSet]:
+    """List the served version's 50 newest sample sets, running jobs included."""
+    deployment = model_of(request).deployment
+    return deployment.history.newest_samples(deployment.served.key)
+
+
 @router.get("/samples/{sample_set}")
 def read_sample_set(request: Request, sample_set: int) -> SampleSet:
     """Show a job's progress or outcome."""
-    return model_of(request).deployment.history.samples(sample_set)
+    deployment = model_of(request).deployment
+    return deployment.history.samples_of(deployment.served.key, sample_set)
 
 
 @router.get("/samples/{sample_set}/scores")
@@ -167,6 +175,9 @@ def _recalibrate(
             model_version=samples.model_version,
             sample_set=samples.id or None,
             left_out=samples.left_out,
+            correct_and_accepted=correct_and_accepted(
+                scores[precision], calibrations[precision].threshold
+            ),
             before=measure(scores[precision], previous.threshold),
         )
         if asked.dry_run:

@@ -2,34 +2,31 @@
 
 import tempfile
 import unicodedata
-import zipfile
 from collections import defaultdict
 from collections.abc import Iterator
 from typing import IO, Annotated
 
-import numpy as np
 from fastapi import APIRouter, Path, Request, Response
 from fastapi.responses import StreamingResponse
 
-from agnosia.datasets.names import (
-    folder_names,
-    is_clutter,
-    means_background,
-    safe_name,
-    spelling_key,
-)
-from agnosia.datasets.samples import REVIEW_MARK
+from agnosia.datasets.names import means_background, safe_name, spelling_key
 from agnosia.errors import DataError, NotFoundError
 from agnosia.schemas.review import (
     LARGEST_ID,
     Changed,
+    Decision,
     Group,
+    Images,
     KeptImage,
+    Labelled,
     LabelledGroup,
     Labelling,
     Review,
     Selection,
 )
+from agnosia.serving.grouping import group_entries, update_sketches
+from agnosia.serving.pictures import picture_format
+from agnosia.serving.review_export import write_export
 from agnosia.store.review import Entry, ReviewQueue
 from agnosia.web import limits
 from agnosia.web.routes.openapi import ERRORS, FILE
@@ -41,20 +38,31 @@ router = APIRouter(responses=ERRORS)
 @router.get("/review")
 def read_review(request: Request) -> Review:
     """List the kept images."""
-    queue = _queue(request)
-    versions: dict[str, list[Entry]] = defaultdict(list)
+    queue, classifier = _queue(request), model_of(request).deployment.served.classifier
+
+    def outdated(entries: list[Entry]) -> list[Entry]:
+        return [e for e in entries if not e.decided and e.model_version != classifier.model_version]
+
+    if earlier := outdated(entries := queue.entries()):
+        update_sketches(queue, earlier, classifier)
+        entries = queue.entries()
     labelled: dict[str | None, list[KeptImage]] = defaultdict(list)
-    for entry in queue.entries():
+    for entry in entries:
         if entry.decided:
             labelled[entry.label].append(entry.image)
-        else:
-            versions[entry.model_version].append(entry)
-    groups = [group for entries in versions.values() for group in _groups(entries)]
     return Review(
         keep=queue.size,
-        groups=sorted(groups, key=lambda group: (-len(group.images), -group.images[0].id)),
+        groups=_groups([entry for entry in entries if not entry.decided]),
         labelled=[LabelledGroup(label=label, images=images) for label, images in labelled.items()],
+        regrouping=len(outdated(entries)),
     )
+
+
+@router.post("/review/split")
+def split_kept_images(request: Request, wish: Images) -> list[Group]:
+    """Divide images in two by likeness. This changes nothing."""
+    chosen = set(wish.images)
+    return _groups([entry for entry in _queue(request).entries() if entry.image.id in chosen], 2)
 
 
 @router.get(
@@ -67,26 +75,28 @@ def read_kept_image(request: Request, image: Annotated[int, Path(ge=1, le=LARGES
     queue = _queue(request)
     content = queue.image(image)
     headers = {"Cache-Control": "no-store"}
-    return Response(content, headers=headers, media_type=f"image/{_format(content)}")
+    return Response(content, headers=headers, media_type=f"image/{picture_format(content)}")
 
 
-@router.post("/review/label")
-def label_kept_images(request: Request, wish: Labelling) -> Changed:
+@router.post("/review/label", response_model_exclude_none=True)
+def label_kept_images(request: Request, wish: Labelling) -> Labelled:
     """Label images as a known class, a new class or background."""
     queue = _queue(request)
     label, classes = wish.label, model_of(request).deployment.served.classifier.classes
     if label is not None and label not in classes:
-        taken = [entry.label for entry in queue.entries() if entry.label]
+        chosen = set(wish.images)
+        taken = [e.label for e in queue.entries() if e.label and e.image.id not in chosen]
         label = _class_name(label, [*taken, *classes])
-    decided = wish.background or label is not None
-    return Changed(images=queue.decide(wish.images, label, decided=decided))
+    decision = Decision(label=label, background=wish.background)
+    changed = queue.decide(wish.images, decision, wish.expect)
+    return Labelled(images=changed, spelled=None if label == wish.label else label)
 
 
 @router.post("/review/delete")
 def delete_kept_images(request: Request, wish: Selection) -> Changed:
     """Delete images for good."""
     queue = _queue(request)
-    return Changed(images=queue.delete(wish.images))
+    return Changed(images=queue.delete(wish.images, wish.expect))
 
 
 @router.get(
@@ -98,15 +108,8 @@ def export_review(request: Request) -> Response:
     """Give the labelled images as a zip of class folders, to unpack among the training images."""
     queue = _queue(request)
     classes = model_of(request).deployment.served.classifier.classes
-    background = "_background" if "background" in map(spelling_key, classes) else "background"
-    labels = [*classes, *(entry.label for entry in queue.entries() if entry.label)]
-    folders = folder_names(labels, taken=[background])
-    folders |= {name: name for name in classes if _may_be_a_training_folder(name)}
     file = tempfile.TemporaryFile(dir=worker_of(request).uploads)  # noqa: SIM115  The stream closes it.
-    with zipfile.ZipFile(file, "w") as archive:
-        for label, digest, content in queue.decided():
-            folder = background if label is None else folders.get(label) or safe_name(label)
-            archive.writestr(f"{folder}/{REVIEW_MARK}{digest}.{_format(content)}", content)
+    write_export(queue, classes, file)
     headers = {"Content-Disposition": 'attachment; filename="review.zip"'}
     headers |= {"Content-Length": str(file.tell()), "Cache-Control": "no-store"}
     return StreamingResponse(_chunks(file), headers=headers, media_type="application/zip")
@@ -119,16 +122,8 @@ def _queue(request: Request) -> ReviewQueue:
     return model.review_writer.queue(model.deployment.served)
 
 
-def _groups(entries: list[Entry]) -> list[Group]:
-    """Merge groups while their images are, on average, within the model's group distance."""
-    from scipy.cluster.hierarchy import fcluster, linkage  # Slow to import.
-
-    sketches = np.array([entry.sketch for entry in entries])
-    numbers = fcluster(linkage(sketches, "average"), 1, "distance") if len(entries) > 1 else [1]
-    groups: dict[int, list[KeptImage]] = defaultdict(list)
-    for number, entry in zip(numbers, entries, strict=True):
-        groups[number].append(entry.image)
-    return [Group(images=images) for images in groups.values()]
+def _groups(entries: list[Entry], parts: int | None = None) -> list[Group]:
+    return [Group(images=[e.image for e in group]) for group in group_entries(entries, parts)]
 
 
 def _class_name(text: str, existing: list[str]) -> str:
@@ -144,15 +139,6 @@ def _class_name(text: str, existing: list[str]) -> str:
     if means_background(name):
         raise DataError(f"Training takes a folder named {name!r} as background. Label it as that.")
     return name
-
-
-def _may_be_a_training_folder(name: str) -> bool:
-    """Such a class keeps its name, even one that Windows forbids, so the export merges with it."""
-    return name.isprintable() and not {"/", "\\"} & set(name) and not is_clutter(name or ".")
-
-
-def _format(content: bytes) -> str:
-    return "png" if content.startswith(b"\x89PNG") else "jpeg"
 
 
 def _chunks(file: IO[bytes]) -> Iterator[bytes]:

@@ -32,8 +32,8 @@ def metrics(request: Request) -> PlainTextResponse:
 def stats(request: Request) -> Stats:
     """Give the last hour's traffic, and the verdicts for each class since the server started."""
     model = model_of(request)
-    classes = model.deployment.served.classifier.classes
-    return traffic_stats(model.totals(), classes, _expected_rejections(model))
+    served = model.deployment.served
+    return traffic_stats(model.totals(), served.classifier.classes, served.revision)
 
 
 def _expected_rejections(model: HostedModel) -> float:

@@ -16,6 +16,9 @@ def upgrade() -> None:
         sa.Column("overrides_bundle", sa.Boolean, nullable=False, server_default=sa.true()),
     )
     op.add_column("activations", sa.Column("bundle_key", sa.String))
+    for name in ("exported", "put_back"):
+        flag = sa.Column(name, sa.Boolean, nullable=False, server_default=sa.false())
+        op.add_column("kept_images", flag)
     op.create_table(
         "servings",
         sa.Column("id", sa.Integer, primary_key=True),
