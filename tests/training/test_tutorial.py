@@ -40,9 +40,10 @@ def test_a_rejected_product_is_found_named_learnt_and_recognised(unpacked, tmp_p
         page.goto(f"{server.url}/#review")
         page.get_by_label("Admin token").fill(TOKEN)
         page.keyboard.press("Enter")
-        page.locator("#groups form").first.get_by_label("Class", exact=True).fill(NEW)
+        expect(page.get_by_label("Class", exact=True)).to_be_focused(timeout=30_000)
+        page.keyboard.type(NEW)
         page.keyboard.press("Enter")
-        expect(page.locator("#labelled h2")).to_contain_text(NEW)
+        expect(page.locator("#labelled b")).to_contain_text(NEW)
         with page.expect_download() as download:
             page.get_by_role("button", name="Export").click()
         with zipfile.ZipFile(download.value.path()) as archive:

@@ -17,7 +17,7 @@ _TYPES = {
 _FILES = {file.name: file for file in Path(__file__).parent.iterdir() if file.suffix in _TYPES}
 _HEADERS = {
     "Content-Security-Policy": (
-        "default-src 'self'; img-src 'self' blob:; base-uri 'none'; form-action 'none'; "
+        "default-src 'self'; img-src 'self' blob: data:; base-uri 'none'; form-action 'none'; "
         "frame-ancestors 'none'"
     ),
     "X-Content-Type-Options": "nosniff",

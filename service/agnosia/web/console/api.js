@@ -1,9 +1,14 @@
 // Paths are relative, so the console also works behind a proxy that adds a prefix.
 
-export const token = {
-  get: () => sessionStorage.getItem("agnosia-token"),
-  set: (value) => sessionStorage.setItem("agnosia-token", value),
-  forget: () => sessionStorage.removeItem("agnosia-token"),
+export const UNREACHABLE = "The server cannot be reached.";
+const BROKE_OFF = "The upload broke off. The file may be too large, or may have moved.";
+export const [ADMIN_TOKEN, API_KEY] = ["admin token", "API key"];
+
+/** The two secrets are kept apart, so that a mistake in one never costs the other. */
+export const secrets = {
+  get: (kind) => sessionStorage.getItem(`agnosia ${kind}`),
+  set: (kind, value) => sessionStorage.setItem(`agnosia ${kind}`, value),
+  forget: (kind) => sessionStorage.removeItem(`agnosia ${kind}`),
 };
 
 /** The model that `?model=` names. Without one, the server's first answers. */
@@ -17,31 +22,37 @@ function ofChosenModel(path) {
   return path === "model" ? named : `${named}/${path}`;
 }
 
-/** Resolve to the answer's JSON, or with `blob` its file. Only XMLHttpRequest reports uploads. */
+/**
+ * Resolve to the answer's JSON, or with `blob` its file. Only XMLHttpRequest reports uploads.
+ * An error has the answer's `status`, or 0 without one. `wrong` names a secret that was refused.
+ */
 export function call(path, { body, json, blob, progress } = {}) {
+  const admin = path.startsWith("admin/");
+  const sent = (admin ? [ADMIN_TOKEN, API_KEY] : [API_KEY, ADMIN_TOKEN]).find(secrets.get);
   return new Promise((resolve, reject) => {
+    const fail = (message, status) => {
+      const refused = status === 401 && !(admin && sent === API_KEY);
+      reject(Object.assign(new Error(message), { status, wrong: refused ? sent : undefined }));
+    };
     const request = new XMLHttpRequest();
     request.open(body || json ? "POST" : "GET", ofChosenModel(path));
     request.responseType = "blob";
-    if (token.get()) {
-      const bytes = new TextEncoder().encode(token.get());
+    if (sent) {
+      const bytes = new TextEncoder().encode(secrets.get(sent));
       request.setRequestHeader("Authorization", `Bearer ${String.fromCharCode(...bytes)}`);
     }
     if (json) request.setRequestHeader("Content-Type", "application/json");
     if (progress) request.upload.onprogress = (event) => progress(event.loaded / event.total);
-    request.onerror = () =>
-      reject(new Error("The server cannot be reached, or refused so large a file."));
+    request.onerror = async () => {
+      const answers = body && (await fetch("health/live").catch(() => null))?.ok;
+      fail(answers ? BROKE_OFF : UNREACHABLE, 0);
+    };
     request.onload = async () => {
       const { status, response } = request;
       if (blob && status < 400) return resolve(response);
       const answer = await new Response(response).json().catch(() => null);
       if (answer && status < 400) return resolve(answer);
-      reject(
-        Object.assign(new Error(answer?.error ?? `The server answered ${status}.`), {
-          status,
-          path,
-        }),
-      );
+      fail(answer?.error ?? `The server answered with the error ${status}. Try again.`, status);
     };
     request.send(json ? JSON.stringify(json) : body);
   });

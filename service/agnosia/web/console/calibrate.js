@@ -1,33 +1,99 @@
 import { call } from "./api.js";
-import { bars, chart, clear, linear, logarithmic, squareRoot } from "./charts.js";
-import { $, count, html, number, percent, reporting, tile } from "./dom.js";
+import {
+  $,
+  enable,
+  html,
+  isEnabled,
+  keyedChildren,
+  number,
+  once,
+  percent,
+  report,
+  reporting,
+  say,
+  tile,
+} from "./dom.js";
+import { checkUsable, scored, showSampleSets, upload } from "./samples.js";
+import { drawTradeOff } from "./trade-off.js";
 
 const KINDS = ["max_false_reject", "max_false_accept", "threshold"];
 const [LEAST_PERCENT, MOST_PERCENT] = [0.1, 50]; // The slider's ends. It moves by ratios.
-let samples, tradeOff, outcome;
-let previews = 0;
+let model, active, samples, tradeOff, outcome;
+let [loads, previews, following] = [0, 0, false];
+
+/**
+ * What the user has chosen and not yet applied: `target`, `sampleSet` and a running `job`.
+ * It lasts as long as the tab. Whatever it lacks follows the active revision.
+ */
+const draft = {
+  key: () => `agnosia draft ${model.model} ${model.model_version}`,
+  get: () => JSON.parse(sessionStorage.getItem(draft.key())) ?? {},
+  set: (part) => sessionStorage.setItem(draft.key(), JSON.stringify({ ...draft.get(), ...part })),
+};
 
 const byHand = () => $("kind").value === "threshold";
 
-export async function open() {
-  const active = await showHistory();
-  $("applied").textContent = "";
-  $("kind").value = KINDS.find((kind) => active[kind] != null);
-  const amount = active[$("kind").value];
-  $("amount").value = byHand() ? amount : +(100 * amount).toPrecision(6);
-  await useSamples(await call(`admin/samples/${active.sample_set}`));
+export function open(served) {
+  model = served;
+  return load();
 }
 
-async function showHistory() {
-  const revisions = await call("admin/calibrations");
-  const active = revisions.find((revision) => revision.active);
-  const entry = ({ id, threshold, promise, created_at, source }) => {
-    const activate = reporting(async () => {
+async function load() {
+  const turn = ++loads;
+  enable($("apply"), false);
+  previews++;
+  const [revisions, sets] = await Promise.all([call("admin/calibrations"), call("admin/samples")]);
+  const inForce = revisions.find((revision) => revision.active);
+  const { sampleSet, job } = draft.get();
+  const chosen =
+    sets.find(({ id }) => id === sampleSet) ?? (await call(`admin/samples/${inForce.sample_set}`));
+  const scores = await call(`admin/samples/${chosen.id}/scores`);
+  if (turn !== loads) return;
+  [active, samples, tradeOff] = [inForce, chosen, scores];
+  showHistory(revisions);
+  showSampleSets(sets.some(({ id }) => id === chosen.id) ? sets : [...sets, chosen], chosen);
+  const { kind, amount } = draft.get().target ?? targetOf(active);
+  $("kind").value = kind;
+  if ($("amount").value !== amount) $("amount").value = amount;
+  const running = !sampleSet && sets.find(({ status }) => status === "running");
+  if (job || running) follow(job ?? { id: running.id, kinds: [] }).catch(report);
+  moveSlider();
+  await preview();
+}
+
+function targetOf(revision) {
+  const kind = KINDS.find((one) => revision[one] != null);
+  const amount = kind === "threshold" ? revision[kind] : +(100 * revision[kind]).toPrecision(6);
+  return { kind, amount: String(amount) };
+}
+
+/** Take up a job's samples when they are scored. Until then, nothing can be applied. */
+async function follow(job) {
+  if (following) return;
+  following = true;
+  draft.set({ job });
+  enable($("upload"), false);
+  try {
+    const set = await scored(job);
+    checkUsable(set, job);
+    draft.set({ sampleSet: set.id });
+  } finally {
+    following = false;
+    draft.set({ job: null });
+    enable($("upload"), true);
+    await load();
+  }
+}
+
+function showHistory(revisions) {
+  const create = ({ id, threshold, promise, created_at, source, sample_set }) => {
+    const activate = once(async () => {
+      if (id === active.id) return;
       await call(`admin/calibrations/${id}/activate`, { json: {} });
-      await open();
-      $("history").querySelector(".active").focus();
+      draft.set({ target: null });
+      await load();
     });
-    const origin = `${new Date(created_at).toLocaleString()}, from the ${source}`;
+    const origin = `${new Date(created_at).toLocaleString()}, from the ${source}, on set ${sample_set}`;
     return html(
       "li",
       {},
@@ -37,181 +103,118 @@ async function showHistory() {
         html("b", {}, `Revision ${id}: threshold ${number(threshold)}`),
         html("p", { class: "hint" }, `${origin}. ${promise}`),
       ),
-      id === active.id
-        ? html("b", { class: "active", tabindex: -1 }, "Active")
-        : html("button", { click: activate }, id < active.id ? "Roll back" : "Roll forward"),
+      html("button", { click: activate, "data-once": "" }),
     );
   };
-  $("history").replaceChildren(...revisions.map(entry));
-  return active;
-}
-
-async function useSamples(chosen) {
-  tradeOff = await call(`admin/samples/${chosen.id}/scores`);
-  samples = chosen;
-  const { unreadable, seen_in_training, duplicates, from_review } = samples.left_out;
-  const { remarks, not_used, known_and_unknown } = samples.left_out;
-  const reasons = [
-    [seen_in_training, "that training saw"],
-    [duplicates, "that repeat others"],
-    [from_review, "from the review queue"],
-  ];
-  const notes = [
-    ...reasons.filter(([n]) => n).map(([n, why]) => `Left out ${n} ${why}.`),
-    ...known_and_unknown.map((names) => `Left out, as both known and unknown: ${names}`),
-    ...not_used.map((reason) => `Left out ${reason}`),
-    ...unreadable,
-    ...remarks,
-    ...(samples.kept ? [`The ${samples.kept} samples are the earlier ones.`] : []),
-  ];
-  $("left-out").replaceChildren(...notes.map((note) => html("li", {}, note)));
-  $("sample-set").textContent =
-    `The charts show ${samples.known_samples.toLocaleString("en")} known and ${count(samples.unknown_samples, "unknown image")}.`;
-  await followAmount();
+  const update = ({ lastChild: button }, { id }) => {
+    say(button, id === active.id ? "Active" : id < active.id ? "Roll back" : "Roll forward");
+    button.classList.toggle("active", id === active.id);
+    enable(button, id !== active.id);
+  };
+  keyedChildren($("history"), revisions, { key: ({ id }) => id, create, update });
 }
 
 function wish() {
-  return {
-    [$("kind").value]: $("amount").valueAsNumber / (byHand() ? 1 : 100),
-    sample_set: samples.id,
-  };
+  const amount = $("amount").valueAsNumber;
+  if (byHand() && !(amount >= 0 && amount <= 1e30))
+    throw new Error(`Enter a score between 0 and ${number(tradeOff.edges.at(-1))}.`);
+  if (!byHand() && !(amount >= 1e-6 && amount < 100))
+    throw new Error("Enter a percentage above 0 and below 100.");
+  return { [$("kind").value]: amount / (byHand() ? 1 : 100), sample_set: samples.id };
 }
 
 async function preview() {
   const turn = ++previews;
-  $("apply").disabled = true;
-  const answer = $("amount").value
-    ? await call("admin/calibrations", { json: { ...wish(), dry_run: true } }).catch(
-        (error) => error,
-      )
-    : new Error("Enter a number.");
+  enable($("apply"), false);
+  say($("applied"), "");
+  let answer;
+  try {
+    answer = await call("admin/calibrations", { json: { ...wish(), dry_run: true } });
+  } catch (error) {
+    if (error.status === 401) throw error;
+    if (error.status === 0) $("offline").hidden = false; // The view then opens again by itself.
+    answer = error;
+  }
   if (turn !== previews) return;
-  if (answer.status === 401) throw answer;
   outcome = answer instanceof Error ? null : answer;
-  $("apply").disabled = !outcome;
-  if (outcome) {
-    const figure = (key, format, caption) =>
-      tile(
-        format(outcome[key]),
-        outcome[key] == null
-          ? `${caption}\nno samples`
-          : `${caption}\nnow ${format(outcome.before[key])}`,
-      );
-    const figures = [
-      figure("threshold", number, "threshold"),
-      figure("false_reject_rate", percent, "known rejected"),
-      figure("false_accept_rate", percent, "unknown accepted"),
-    ];
-    $("preview").replaceChildren(
-      html("div", { class: "tiles" }, figures),
-      html("p", {}, `Promise: ${outcome.promise}`),
+  if (outcome) showOutcome();
+  else $("preview").replaceChildren(html("p", { class: "problem" }, answer.message));
+  drawTradeOff(tradeOff, samples, outcome);
+}
+
+function showOutcome() {
+  const figure = (key, format, caption) =>
+    tile(
+      format(outcome[key]),
+      `${caption}\n${outcome[key] == null ? "no samples" : `now ${format(outcome.before[key])}`}`,
     );
-  } else {
-    $("preview").replaceChildren(html("p", { class: "problem" }, answer.message));
-  }
-  drawCharts();
+  const figures = [
+    figure("threshold", number, "threshold"),
+    figure("false_reject_rate", percent, "known rejected"),
+    figure("false_accept_rate", percent, "unknown accepted"),
+  ];
+  $("preview").replaceChildren(
+    html("div", { class: "tiles" }, figures),
+    html("p", {}, `Promise: ${outcome.promise}`),
+  );
+  const isActive = [...KINDS, "sample_set"].every((key) => outcome[key] === active[key]);
+  enable($("apply"), !isActive && !following);
+  const notYet = following ? "Wait for the new samples." : "Not applied yet.";
+  say($("applied"), isActive ? `Revision ${active.id} is active.` : notYet);
 }
 
-function drawCharts() {
-  const { edges, known, unknown, separation, labelled } = tradeOff;
-  chart($("histogram"), {
-    title: "Histograms of the known and unknown samples' scores",
-    xTitle: "Score",
-    x: linear(0, edges.at(-1)),
-    y: squareRoot(Math.max(...known, ...unknown), percent),
-    marks: ({ steps, upright }) => [
-      samples.known_samples > 0 && steps(bars(edges, known), "known"),
-      samples.unknown_samples > 0 && steps(bars(edges, unknown), "unknown"),
-      outcome && upright(outcome.threshold),
-    ],
-  });
-  if (!separation) {
-    $("oscr-note").textContent = "Upload both known and unknown samples to see this curve.";
-    return clear($("oscr"));
-  }
-  const { fpr, ccr } = separation.oscr;
-  const heights = labelled
-    ? "accepted and named correctly"
-    : "accepted (they came without classes)";
-  $("oscr-note").textContent =
-    `Known images ${heights}. The dot is the target. AUROC ${separation.auroc.toFixed(3)}.`;
-  const chosen =
-    outcome && ccr[fpr.findLastIndex((rate) => rate <= outcome.false_accept_rate + 1e-9)];
-  chart($("oscr"), {
-    title: "The OSCR curve",
-    xTitle: "Unknown images accepted",
-    x: logarithmic(1 / samples.unknown_samples, percent),
-    y: linear(Math.min(ccr[0], 0.9), 1, percent),
-    marks: ({ steps, dot }) => [
-      steps(
-        fpr.map((rate, index) => [rate, ccr[index]]),
-        "known curve",
-      ),
-      outcome && dot(outcome.false_accept_rate, chosen, "chosen"),
-    ],
-  });
-}
-
-function followAmount() {
+function moveSlider() {
   const amount = $("amount").valueAsNumber;
   const share = byHand()
     ? amount / tradeOff.edges.at(-1)
     : Math.log(amount / LEAST_PERCENT) / Math.log(MOST_PERCENT / LEAST_PERCENT);
   $("slider").value = 100 * share;
+  $("slider").ariaValueText = $("amount").value;
+}
+
+function followTarget() {
+  draft.set({ target: { kind: $("kind").value, amount: $("amount").value } });
   return preview();
 }
 
-function followSlider() {
+$("amount").oninput = reporting(() => {
+  moveSlider();
+  return followTarget();
+});
+$("slider").oninput = reporting(() => {
   const share = $("slider").value / 100;
   const amount = byHand()
-    ? share * tradeOff.edges.at(-1)
+    ? Math.max(share, 0.005) * tradeOff.edges.at(-1)
     : LEAST_PERCENT * (MOST_PERCENT / LEAST_PERCENT) ** share;
-  $("amount").value = +amount.toPrecision(byHand() ? 3 : 2);
-  $("slider").ariaValueText = $("amount").value;
-  return preview();
-}
-
-async function scoreUpload() {
-  const form = new FormData();
-  for (const kind of ["known", "unknown"])
-    for (const file of $(kind).files)
-      form.append(kind, file, file.webkitRelativePath || file.name);
-  if (form.keys().next().done) throw new Error("Choose known or unknown samples first.");
-  form.append("sample_set", samples.id); // A kind that is not uploaded stays as the charts show it.
-  const report = (stage, share) => {
-    $("stage").textContent = stage;
-    $("progress").value = share;
-  };
-  let job = await call("admin/samples", {
-    body: form,
-    progress: (share) => report("Uploading", share),
-  });
-  while (job.status === "running") {
-    report(`Scored ${job.scored} of ${job.total}`, job.scored / (job.total || 1));
-    await new Promise((resolve) => setTimeout(resolve, 300));
-    job = await call(`admin/samples/${job.id}`);
-  }
-  if (job.error) throw new Error(job.error);
-  await useSamples(job);
-  $("samples").reset();
-}
-
-$("amount").oninput = reporting(followAmount);
-$("slider").oninput = reporting(followSlider);
-$("kind").onchange = reporting(() => {
-  $("amount").value = byHand() ? +(outcome?.threshold ?? 0).toPrecision(4) : 5;
-  return followAmount();
+  $("slider").ariaValueText = $("amount").value = +amount.toPrecision(byHand() ? 3 : 2);
+  return followTarget();
 });
-$("target").onsubmit = reporting(async () => {
-  const revision = await call("admin/calibrations", { json: wish() });
-  await Promise.all([showHistory(), preview()]);
-  $("applied").textContent = `Revision ${revision.id} is active.`;
+$("kind").onchange = reporting(() => {
+  $("amount").value = byHand() ? +(outcome ?? active).threshold.toPrecision(4) : 5;
+  moveSlider();
+  return followTarget();
+});
+$("target").onsubmit = once(async () => {
+  if (!isEnabled($("apply"))) return;
+  await call("admin/calibrations", { json: wish() });
+  draft.set({ target: null, sampleSet: null });
+  await load();
+});
+$("sample-sets").onchange = reporting(() => {
+  draft.set({ sampleSet: Number($("sample-sets").value) });
+  return load();
 });
 $("samples").onsubmit = reporting(async () => {
-  [$("upload").disabled, $("progress").hidden] = [true, false];
+  if (following) return;
+  following = true;
+  enable($("upload"), false);
   try {
-    await scoreUpload();
-  } finally {
-    [$("upload").disabled, $("progress").hidden, $("stage").textContent] = [false, true, ""];
+    await preview();
+    draft.set({ job: await upload(samples.id) });
+  } catch (error) {
+    report(error);
   }
+  following = false;
+  enable($("upload"), true);
+  await load();
 });

@@ -1,6 +1,6 @@
 import { number, svg } from "./dom.js";
 
-const MARGIN = { left: 48, right: 18, top: 8, bottom: 40 };
+const MARGIN = { left: 48, right: 22, top: 8, bottom: 40 };
 const painters = new Map();
 const resizes = new ResizeObserver((entries) =>
   entries.forEach(({ target }) => painters.get(target)()),
@@ -51,9 +51,10 @@ export function chart(container, { title, xTitle, x, y, marks }) {
         return svg("path", { class: kind, d: moves.join("") });
       },
       dot: (a, b, kind) => svg("circle", { class: kind, cx: across(a), cy: down(b), r: 4 }),
-      upright: (a) =>
-        svg("line", { class: "mark", x1: across(a), x2: across(a), y1: MARGIN.top, y2: bottom }),
-      level: (b) => svg("line", { class: "mark", x1: left, x2: right, y1: down(b), y2: down(b) }),
+      upright: (a, kind = "mark") =>
+        svg("line", { class: kind, x1: across(a), x2: across(a), y1: MARGIN.top, y2: bottom }),
+      level: (b, from) =>
+        svg("line", { class: "mark", x1: across(from), x2: right, y1: down(b), y2: down(b) }),
     };
     const text = (a, b, anchor, words) => svg("text", { x: a, y: b, "text-anchor": anchor }, words);
     const drawing = svg(

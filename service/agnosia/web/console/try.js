@@ -1,9 +1,11 @@
-import { call } from "./api.js";
-import { $, html, length, number, percent, reporting } from "./dom.js";
+import { call, UNREACHABLE } from "./api.js";
+import { $, count, html, length, number, percent, reporting, say } from "./dom.js";
 import { drawingPad } from "./pad.js";
 
 const MOST_CARDS = 200;
 const MOST_NAMED = 20;
+const waiting = []; // Files, each with the name to show.
+let tally = null; // Of the files that were given since `waiting` was last empty.
 let drawingCard = null;
 
 export function open({ classes, input }) {
@@ -12,25 +14,20 @@ export function open({ classes, input }) {
   $("drawing").hidden = input.fit !== "glyph";
 }
 
-function picture(file, region) {
-  const image = html("img", { src: URL.createObjectURL(file), alt: "" });
-  const frame = html("div", { class: "picture" }, image);
-  image.onload = image.onerror = ({ type }) => {
-    URL.revokeObjectURL(image.src);
-    if (type === "error") return frame.replaceChildren(html("p", { class: "hint" }, "No preview"));
-    if (!region) return;
-    const { naturalWidth: width, naturalHeight: height } = image; // Upright, as the region is.
-    const style = {
-      left: length(region.x / width),
-      top: length(region.y / height),
-      width: length(region.width / width),
-      height: length(region.height / height),
-    };
-    frame.append(
-      html("div", { class: "region", role: "img", "aria-label": "The region that decided", style }),
-    );
+function framedPicture({ picture, width, height, region }) {
+  const style = region && {
+    left: length(region.x / width),
+    top: length(region.y / height),
+    width: length(region.width / width),
+    height: length(region.height / height),
   };
-  return frame;
+  return html(
+    "div",
+    { class: "picture" },
+    html("img", { src: picture, alt: "" }),
+    region &&
+      html("div", { class: "region", role: "img", "aria-label": "The region that decided", style }),
+  );
 }
 
 function inWords({ unknown, label, closest, score, threshold, top }) {
@@ -59,48 +56,112 @@ function inWords({ unknown, label, closest, score, threshold, top }) {
   ];
 }
 
-async function card(file, name) {
+/** Resolve to a card, and to whether the file is "recognised", "unknown" or "unreadable". */
+async function judge(file, name) {
   let verdict, words;
   try {
-    verdict = await call("classify", { body: file });
+    verdict = await call("classify/preview", { body: file });
     words = inWords(verdict);
   } catch (error) {
-    if (error.status === 401) throw error;
+    if (error.status === 401 || error.message === UNREACHABLE) throw error;
     words = [html("h2", { class: "problem" }, "No verdict"), html("p", {}, error.message)];
   }
-  return html(
+  const card = html(
     "article",
     { class: `card verdict${verdict?.unknown ? " rejected" : ""}` },
-    html("div", {}, picture(file, verdict?.region), html("p", { class: "hint name" }, name)),
+    html("div", {}, verdict && framedPicture(verdict), html("p", { class: "hint name" }, name)),
     html("div", {}, words),
   );
+  return { card, kind: !verdict ? "unreadable" : verdict.unknown ? "unknown" : "recognised" };
 }
 
-function add(node) {
-  $("verdicts").prepend(node);
-  $("verdicts").children[MOST_CARDS]?.remove();
-  return node;
+function add(card) {
+  $("verdicts").prepend(card);
+  const oldest = $("verdicts").children[MOST_CARDS];
+  if (oldest) {
+    oldest.remove();
+    say(
+      $("cut-short"),
+      `Only the latest ${MOST_CARDS} cards are shown. For a list of all, use agnosia classify.`,
+    );
+  }
+  return card;
 }
 
-const classify = reporting(async (files) => {
-  for (const file of files) add(await card(file, file.name));
+function showTally() {
+  const { recognised, unknown, unreadable, total } = tally;
+  const done = recognised + unknown + unreadable;
+  Object.assign($("classified"), { max: total, value: done });
+  $("classifying").hidden = !waiting.length;
+  const failed = unreadable ? `, ${unreadable} without a verdict` : "";
+  $("tally").textContent =
+    `${done} of ${count(total, "file")}: ${recognised} recognised, ${unknown} unknown${failed}.`;
+}
+
+async function classify(files) {
+  if (!files.length) return;
+  const running = tally !== null;
+  tally ??= { recognised: 0, unknown: 0, unreadable: 0, total: 0 };
+  tally.total += files.length;
+  for (const file of files) waiting.push(file);
+  showTally();
+  if (running) return;
+  try {
+    while (waiting.length) {
+      const { file, name } = waiting.shift();
+      const { card, kind } = await judge(file, name);
+      add(card);
+      tally[kind]++;
+      showTally();
+    }
+  } finally {
+    waiting.length = 0;
+    showTally();
+    tally = null;
+  }
+}
+
+const named = (files) => [...files].map((file) => ({ file, name: file.name }));
+const classifyFiles = reporting((files) => classify(named(files)));
+
+/** List the files in and below a dropped file or folder, without hidden ones. */
+async function filesIn(entry) {
+  const ask = (owner, method) => new Promise((resolve, reject) => owner[method](resolve, reject));
+  if (entry.isFile) return [{ file: await ask(entry, "file"), name: entry.fullPath.slice(1) }];
+  const [reader, inside] = [entry.createReader(), []];
+  for (let some; (some = await ask(reader, "readEntries")).length;) inside.push(...some);
+  const shown = inside.filter(({ name }) => !name.startsWith("."));
+  shown.sort((a, b) => a.name.localeCompare(b.name));
+  return (await Promise.all(shown.map(filesIn))).flat();
+}
+
+const classifyDropped = reporting(async ({ items, files }) => {
+  const entries = [...items].flatMap((item) => item.webkitGetAsEntry() ?? []);
+  if (!entries.some((entry) => entry.isDirectory)) return classify(named(files));
+  const found = (await Promise.all(entries.map(filesIn))).flat();
+  if (!found.length) throw new Error("That folder holds no files.");
+  return classify(found);
 });
 
 for (const input of [$("files"), $("camera")]) {
   input.onchange = () => {
-    classify([...input.files]);
+    classifyFiles(input.files);
     input.value = "";
   };
 }
+$("stop").onclick = () => {
+  waiting.length = 0;
+  $("files").focus();
+};
 
 const visible = () => !$("drop").closest("section").hidden;
-addEventListener("paste", (event) => visible() && classify([...event.clipboardData.files]));
+addEventListener("paste", (event) => visible() && classifyFiles(event.clipboardData.files));
 for (const type of ["dragover", "dragleave", "drop"]) {
   addEventListener(type, (event) => {
     if (!visible()) return;
     event.preventDefault();
     $("drop").classList.toggle("over", type === "dragover");
-    if (type === "drop") classify([...event.dataTransfer.files]);
+    if (type === "drop") classifyDropped(event.dataTransfer);
   });
 }
 
@@ -109,10 +170,10 @@ const clearPad = drawingPad(
   $("pad"),
   reporting(async (drawing) => {
     const stroke = ++strokes;
-    const node = await card(drawing, "Your drawing");
+    const { card } = await judge(drawing, "Your drawing");
     if (stroke !== strokes) return;
     drawingCard?.remove();
-    drawingCard = add(node);
+    drawingCard = add(card);
   }),
 );
 $("clear").onclick = () => {
