@@ -1,6 +1,5 @@
 """What the reader returns: samples, and an account of how they were read."""
 
-import hashlib
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -9,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from agnosia.imaging.decoding import capture_time
-from agnosia.imaging.sources import Source, open_encoded
+from agnosia.imaging.sources import Source
 from agnosia.schemas.left_out import first_few, listing
 
 MAX_IMAGES = 1_000_000
@@ -36,14 +35,6 @@ class Sample:
 
     def labelled(self, label: str | None, folder: str | None = None) -> "Sample":
         return Sample(self.name, self.source, label, self.folder if folder is None else folder)
-
-    def content_key(self) -> str:
-        """Return the SHA-256 of the file or array. Raises `ImageError` if it cannot be opened."""
-        if isinstance(self.source, np.ndarray):
-            kind = f"{self.source.shape} {self.source.dtype}"
-            return hashlib.sha256(kind.encode() + self.source.tobytes()).hexdigest()
-        with open_encoded(self.source) as stream:
-            return hashlib.file_digest(stream, "sha256").hexdigest()
 
     def capture_time(self) -> str | None:
         """Return the EXIF time at which a readable photo was taken, if it has one."""
