@@ -21,4 +21,4 @@ def crop_objects(root: Path, split: str, out: Path, most: int = 40) -> None:
                 counts[name] += 1
                 file.parent.mkdir(parents=True, exist_ok=True)
                 with Image.open(photo.file) as image:
-                    image.crop(tuple(box)).save(file)
+                    image.crop(box.tolist()).save(file)

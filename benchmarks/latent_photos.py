@@ -12,7 +12,8 @@ from PIL import Image
 from agnosia import Classifier
 from agnosia.evaluation.metrics import ccr_at, oscr
 from common import RUNS, print_table, train_once, unpacked
-from photos import MEASURES, Task, grocery_tasks, through_the_graph
+from scoring import through_the_graph
+from tasks import MEASURES, Task, grocery_tasks
 
 MODELS = {"single": [], "average": ["--ensemble", "average"], "latent": ["--ensemble", "latent"]}
 
@@ -33,11 +34,11 @@ def cluttered(task: Task) -> Task:
                 scene = small.convert("RGB").resize((2 * small.width, 2 * small.height))
                 photo.thumbnail((scene.width // 3, scene.height))
                 corner = random.integers(np.subtract(scene.size, photo.size) + 1)
-                scene.paste(photo, tuple(corner))
+                scene.paste(photo, tuple(corner.tolist()))
             x, y = corner + np.array(photo.size) // 2
             (folder := root / part / file.parent.name).mkdir(parents=True, exist_ok=True)
             scene.save(folder / f"{file.stem}_{x}_{y}.jpg", quality=90)
-    return replace(task, name=f"{task.name}-cluttered", root=root)
+    return replace(task, domain=f"{task.domain}-cluttered", root=root)
 
 
 def trained(task: Task, model: str) -> Path:

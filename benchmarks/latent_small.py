@@ -5,15 +5,16 @@ import argparse
 import numpy as np
 import torch
 
+from agnosia.datasets.reading import read_training_data
 from agnosia.model.engine import Engine
 from agnosia.schemas.input_rule import InputRule
 from agnosia.system.progress import Reporter
-from agnosia_training.data.corpus import find_files, load_pixels
+from agnosia_training.data.corpus import Files, load_pixels
 from agnosia_training.data.tensors import to_images
 from agnosia_training.export.graph import export
 from agnosia_training.latent.fusion import AverageFusion
-from agnosia_training.options import Options
-from agnosia_training.recipes.scratch import Trainer
+from agnosia_training.recipes.job import Job
+from agnosia_training.recipes.scratch import ScratchSettings, Trainer
 from common import RUNS, data, evaluate, print_table, train_once
 
 PAPER = {
@@ -27,19 +28,17 @@ FULL_EPOCHS = {"mnist": 40, "cifar10": 200, "cifar100": 200}
 
 def mistakes(name: str, seed: int, full: bool) -> np.ndarray:
     """Train on all the images, and return which test images each of the four gets wrong."""
-    options = Options(
-        known=data(f"{name}-train.npz"),
-        out=RUNS,
-        ensemble="latent",
-        flip=name != "mnist",
-        epochs=(FULL_EPOCHS if full else EPOCHS)[name],
-        seed=seed,
-    )
     test, reporter = np.load(data(f"{name}-test.npz")), Reporter()
     images = test["images"].reshape(*test["images"].shape[:3], -1)
     rule = InputRule(size=images.shape[1], channels=images.shape[3])
-    corpus, pixels = load_pixels(find_files(options, reporter), rule, reporter)
-    network = Trainer(corpus, pixels, "nin" if full else "small", rule, options, reporter).run()
+    files = Files(read_training_data(data(f"{name}-train.npz")).samples, [])
+    corpus, pixels = load_pixels(files, rule, reporter)
+    epochs, job = (
+        (FULL_EPOCHS if full else EPOCHS)[name],
+        Job("objectosphere", seed, "auto", [], reporter),
+    )
+    settings = ScratchSettings("nin" if full else "small", rule, "latent", epochs, name != "mnist")
+    network = Trainer(corpus, pixels, settings, job).run()
 
     answers, head = [], network.head
     with torch.no_grad():
@@ -48,7 +47,7 @@ def mistakes(name: str, seed: int, full: bool) -> np.ndarray:
             root, part = head.root(pooled[:, 0]), head.part(pooled[:, 1:])
             logits = (root.logits, part.logits.amax(1), AverageFusion()(root, part).logits)
             answers.append(torch.stack(logits).argmax(2).cpu().numpy())
-    graph = export(network, options.method, rule, pixels[:10]).graph
+    graph = export(network, job.method, rule, pixels[:10]).graph
     latent = Engine(graph, rule).run(images).probabilities.argmax(1)
     named = np.array(corpus.classes)[np.vstack([np.hstack(answers), latent])]
     return named != test["classes"][test["labels"]]

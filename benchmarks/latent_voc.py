@@ -8,12 +8,13 @@ import numpy as np
 import torch
 from PIL import Image
 
+from agnosia.schemas.input_rule import InputRule
 from agnosia.system.progress import Reporter
 from agnosia_training.compute.device import choose_device
 from agnosia_training.data.voc import Photo, average_precision, read_voc
 from agnosia_training.latent import proposals
 from agnosia_training.latent.transfer import Transfer
-from agnosia_training.networks.pretrained import Pretrained
+from agnosia_training.networks.pretrained import DEFAULT_SIZE, load_backbone
 from common import RUNS, print_table, unpacked
 
 PAPER = {"Image-level": 0.688, "Sliding window": 0.774, "Segmented": 0.806, "Latent": 0.814}
@@ -52,7 +53,11 @@ class Experiment:
     def model(self, name: str, outputs: int) -> Transfer:
         folder = RUNS / f"voc-{name}{'-full' * self.full}"
         return Transfer(
-            Pretrained("resnet18.a1_in1k"), outputs, choose_device("auto"), folder, Reporter()
+            load_backbone("resnet18.a1_in1k", InputRule(size=DEFAULT_SIZE, channels=3)),
+            outputs,
+            choose_device("auto"),
+            folder,
+            Reporter(),
         )
 
     def on_images(self) -> Transfer:

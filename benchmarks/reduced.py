@@ -5,7 +5,8 @@ import numpy as np
 from agnosia import Classifier
 from common import RUNS, evaluate, print_table, train_once
 from paper_models import data_set, default_digits
-from photos import grocery_tasks, through_the_graph
+from scoring import through_the_graph
+from tasks import grocery_tasks
 from workloads import Workload
 
 CHOICES = ("fp32", "auto")

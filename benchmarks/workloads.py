@@ -35,7 +35,7 @@ class Workload:
     def bundle(self) -> Path:
         if self.name == "digits":
             return digits_path()
-        from photos import grocery_tasks  # It imports torch.
+        from tasks import grocery_tasks  # It imports torch.
 
         task, resnet = grocery_tasks()[0], self.name.startswith("resnet")
         bundle = RUNS / (f"{task.name}-resnet" if resnet else task.name)

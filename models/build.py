@@ -2,6 +2,7 @@
 
 import argparse
 import os
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -131,6 +132,7 @@ def main() -> None:
         arguments += ["--glyphs", "--max-false-reject", 0.01]
         arguments += ["--epochs", 18] if name == "digits" else ["--epochs", 6, "--ensemble=latent"]
         subprocess.run([sys.executable, "-m", "agnosia", "train", *map(str, arguments)], check=True)
+    shutil.rmtree(Path(__file__).with_name(name) / "previous", ignore_errors=True)  # Git has it.
 
 
 if __name__ == "__main__":

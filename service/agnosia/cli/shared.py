@@ -14,7 +14,7 @@ from agnosia.system.progress import printable
 BundleArgument = Annotated[Path, typer.Argument(help="A bundle's folder.")]
 DeviceOption = Annotated[Device, typer.Option(help="`auto` takes CUDA where it works.")]
 PrecisionOption = Annotated[
-    PrecisionChoice, typer.Option(help="`auto` takes INT8 or fp16 where it is faster and agrees.")
+    PrecisionChoice, typer.Option(help="`auto` takes INT8 or fp16 where it agrees with fp32.")
 ]
 FalseRejectOption = Annotated[
     float | None, typer.Option(help="The share of known images that may be rejected, such as 0.05.")

@@ -1,8 +1,15 @@
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument, Option
+from typer import Option
 
+from agnosia.cli.inspect import (
+    BackgroundOption,
+    DataArgument,
+    InnermostOption,
+    LabelColumnOption,
+    OneClassOption,
+)
 from agnosia.cli.shared import (
     DeviceOption,
     FalseRejectOption,
@@ -15,11 +22,9 @@ from agnosia.system.progress import Reporter
 
 
 def train(
-    known: Annotated[Path, Argument(help="A folder with one subfolder a class, or an .npz file.")],
+    known: DataArgument,
     out: Annotated[Path, Option(help="The folder to write the bundle to.")],
-    background: Annotated[
-        list[Path] | None, Option(help="Images of none of the classes. May be repeated.")
-    ] = None,
+    background: BackgroundOption = None,
     backbone: Annotated[
         str | None,
         Option(
@@ -41,15 +46,18 @@ def train(
         bool, Option("--flip", help="A mirrored image keeps its class. For networks from scratch.")
     ] = False,
     max_false_reject: FalseRejectOption = None,
+    confidence: Annotated[
+        float | None, Option(help="Leave a margin, to keep the target with this probability.")
+    ] = None,
     fine_tune: Annotated[
         bool, Option("--fine-tune", help="Train the pretrained backbone too. Slow on a CPU.")
     ] = False,
     glyphs: Annotated[
         bool, Option("--glyphs", help="Each image is one mark on a plain ground: crop to it.")
     ] = False,
-    one_class: Annotated[
-        bool, Option("--one-class", help="All the images are one class, whatever their folders.")
-    ] = False,
+    one_class: OneClassOption = False,
+    innermost: InnermostOption = False,
+    label_column: LabelColumnOption = None,
     size: Annotated[
         int | None, Option(min=16, max=1024, help="The input's side in pixels.")
     ] = None,

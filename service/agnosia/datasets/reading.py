@@ -21,15 +21,13 @@ from agnosia.datasets.layouts import (
     read_tree,
     require_images,
 )
-from agnosia.datasets.names import is_clutter, means_background, readable_name, spelling_key
+from agnosia.datasets.names import means_background, readable_name, spelling_key
 from agnosia.datasets.review_exports import follow_review_exports
 from agnosia.datasets.samples import Dataset, Sample
 from agnosia.datasets.tables import BoxesError
 from agnosia.datasets.tree import File, Folder, folder_tree, real_name, zip_tree
 from agnosia.errors import DataError
 from agnosia.schemas.left_out import first_few
-
-__all__ = ["Sample", "is_clutter"]  # Until their importers have moved.
 
 MAX_CLASSES = 1_000
 
@@ -128,17 +126,6 @@ def find_data(path: Path, label_column: str | None = None) -> Found:
             "names and a column 'label', with the images in or below its own folder."
         )
     return found
-
-
-def read_classes(path: Path, use: str) -> Dataset:
-    """Until training calls `read_training_data`."""
-    dataset = read_training_data(path)
-    return Dataset(dataset.samples, dataset.background, notes=dataset.remarks())
-
-
-def as_one_class(samples: list[Sample], label: str) -> list[Sample]:
-    """Until training calls `read_training_data`."""
-    return [s.labelled(label, f"{s.label or ''}/{s.folder}".strip("/")) for s in samples]
 
 
 def _not_empty(root: Folder) -> Folder:

@@ -60,11 +60,6 @@ class Dataset:
     notes: list[str] = field(default_factory=list)
 
     @property
-    def others(self) -> list[Sample]:
-        """Until training calls `read_training_data`."""
-        return self.background
-
-    @property
     def counts(self) -> dict[str, int]:
         """The number of images in each class, by name."""
         return dict(sorted(Counter(s.label for s in self.samples if s.label is not None).items()))

@@ -9,6 +9,7 @@ from agnosia.schemas.choices import Precision
 
 Basis = Literal["held-out", "cross-fitted"]
 Rate = Annotated[float, Field(ge=1e-9, lt=1)]
+Confidence = Annotated[float, Field(ge=0.5, le=0.999999)]
 DEFAULT_FALSE_REJECT = 0.05
 DEFAULT_CONFIDENCE = 0.95
 
@@ -21,7 +22,7 @@ class Target(BaseModel):
     max_false_reject: Rate | None = None
     max_false_accept: Rate | None = None
     threshold: Annotated[float, Field(ge=0, le=1e30)] | None = None
-    confidence: Annotated[float, Field(ge=0.5, le=0.999999)] | None = None
+    confidence: Confidence | None = None
 
     @model_validator(mode="after")
     def _exactly_one(self) -> Self:

@@ -10,7 +10,6 @@ from agnosia.model.bundle import Bundle, digits_path
 from agnosia.model.engine import Engine
 from agnosia.schemas.input_rule import InputRule
 from agnosia.system.progress import Reporter
-from agnosia_training.export import agreement
 from agnosia_training.export.graph import export, export_backbone
 from agnosia_training.export.quantisation import rewrites
 from agnosia_training.export.quantisation.equalise import equalise
@@ -18,21 +17,23 @@ from agnosia_training.export.quantisation.quantise import quantise
 from agnosia_training.networks.small import small_network
 from agnosia_training.options import Options
 from agnosia_training.pipeline import train
-from agnosia_training.recipes import holdout
+from agnosia_training.recipes import whole_network
 from support import characters
 
 DIGITS = Bundle.load(digits_path())
 RULE = DIGITS.manifest.input
 
 
-@pytest.mark.parametrize(("precision", "tolerance"), [("int8", 0.4), ("fp16", 0.04)])
-def test_a_reduced_graph_is_smaller_and_scores_like_fp32(precision, tolerance):
+@pytest.mark.parametrize(("precision", "typical", "worst"), [("int8", 0.4, 2), ("fp16", 0.04, 0.1)])
+def test_a_reduced_graph_is_smaller_and_scores_like_fp32(precision, typical, worst):
     pixels, _ = decode_all(characters("0123456789KM" * 6), RULE)
     graph = quantise(DIGITS.graphs["fp32"], precision, RULE, pixels[:36])
     onnx.checker.check_model(graph)
     ours, full = (Engine(g, RULE, "cpu").run(pixels[36:]) for g in (graph, DIGITS.graphs["fp32"]))
     assert len(graph) < 0.85 * len(DIGITS.graphs["fp32"])
-    assert 0 < np.median(np.abs(ours.score - full.score)) < tolerance
+    errors = np.abs(ours.score - full.score)
+    assert 0 < np.median(errors) < typical
+    assert errors.max() < worst
     assert (ours.score != ours.score.astype(np.float16)).all()  # The score keeps its precision.
     assert b"/tmp" not in graph
 
@@ -83,24 +84,22 @@ def known(tmp_path_factory):
 
 
 @pytest.mark.parametrize(
-    ("gain", "spoilt", "device", "served"),
+    ("spoilt", "device", "served"),
     [
-        (2, False, "cpu", "int8"),
-        (1, False, "cpu", "fp32"),
-        (2, True, "cpu", "fp32"),
-        pytest.param(2, False, "cuda", "fp16", marks=pytest.mark.gpu),
+        (False, "cpu", "int8"),
+        (True, "cpu", "fp32"),
+        pytest.param(False, "cuda", "fp16", marks=pytest.mark.gpu),
     ],
 )
-def test_a_reduced_graph_is_kept_only_if_faster_and_in_agreement(
-    known, tmp_path, monkeypatch, gain, spoilt, device, served
+def test_a_reduced_graph_is_kept_only_if_in_agreement(
+    known, tmp_path, monkeypatch, spoilt, device, served
 ):
-    monkeypatch.setattr(agreement, "_speed_up", lambda *_: gain)
     if spoilt:  # Ranges taken from blank images clip every real one.
-        monkeypatch.setattr(holdout, "quantise", lambda *a: quantise(*a[:3], a[3] * 0))
+        monkeypatch.setattr(whole_network, "quantise", lambda *a: quantise(*a[:3], a[3] * 0))
     outcome = train(Options(known=known, out=tmp_path / "m", epochs=12, device=device), Reporter())
     model = Classifier.load(tmp_path / "m", device)
     assert model.precision == served
-    assert ("int8 is not used: it runs" in "".join(outcome.summary)) == (served == "fp32")
+    assert ("int8 is not used: it gives" in "".join(outcome.summary)) == (served == "fp32")
     # The threshold rests on the served graph's own scores.
     own = [v.score for v in model.classify_many(s.source for s in outcome.trial.known.samples)]
     for stored in model.manifest.graphs[served].samples.known:

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import timm
 import torch
-from PIL import Image, ImageDraw
+from PIL import Image, ImageDraw, ImageFilter
 
 from agnosia import Classifier
 from agnosia.errors import DataError
@@ -81,12 +81,15 @@ def test_a_messy_folder_trains_and_every_oddity_is_named(tmp_path, capsys, page)
         "'Other' is used as background, as --background",
         "broken.jpg",
         "twice.jpg",
-        ": empty",
-        "holding out known classes",
+        "The folder is empty",
+        "Validation: ",
+        "Score: the classes are narrow",
     ):
         assert expected in notes
     assert ".DS_Store" not in notes
-    assert "Look-alikes: expect about" in summary
+    assert "Closer look-alikes are unmeasured" in summary
+    assert "Promise: About 5% of known images" in summary
+    assert not {*"ξλγ"} & {*notes, *summary}
     assert (model.calibration.basis, model.calibration.max_false_reject) == ("cross-fitted", 0.05)
     assert min(share(model, thing, thing) for thing in model.classes) >= 0.85
     assert share(model, "purple", None) >= 0.9
@@ -96,6 +99,7 @@ def test_a_messy_folder_trains_and_every_oddity_is_named(tmp_path, capsys, page)
     page.on("request", lambda request: requests.append(request.url))
     page.goto((tmp_path / "model-report.html").as_uri())
     assert page.locator("#classes td:first-child").all_inner_texts() == model.classes
+    assert "broken.jpg" in page.content()
     assert page.locator(".plots img").count() == 3
     assert page.evaluate(
         "[...document.images].every(i => i.naturalWidth && i.src.startsWith('data:'))"
@@ -109,7 +113,7 @@ def test_a_messy_folder_trains_and_every_oddity_is_named(tmp_path, capsys, page)
 
 @pytest.mark.parametrize("things", [["red triangle"], ["red triangle", "синий"]])
 def test_one_or_two_classes_with_few_images_get_the_promise_that_they_support(tmp_path, things):
-    model, summary = fit(album(tmp_path / "in", dict.fromkeys(things, 15)))
+    model, summary = fit(album(tmp_path / "in", dict.fromkeys(things, 15)), confidence=0.95)
     assert model.calibration.max_false_reject == pytest.approx(
         0.18 if len(things) == 1 else 0.095, abs=0.03
     )
@@ -117,6 +121,30 @@ def test_one_or_two_classes_with_few_images_get_the_promise_that_they_support(tm
     assert share(model, things[0], things[0]) >= 0.8
     assert share(model, HTML, None) >= 0.8
     assert model.classify(Image.new("RGB", (99, 99), "white")).unknown
+
+
+@pytest.mark.parametrize("things", [["red triangle"], ["red triangle", "синий"]])
+def test_five_images_a_class_are_enough(tmp_path, things):
+    model, summary = fit(album(tmp_path / "in", dict.fromkeys(things, 5)))
+    assert model.calibration.max_false_reject == pytest.approx(1 / (5 * len(things) + 1), abs=1e-3)
+    assert "Promising 5% needs 19" in summary
+    assert share(model, things[0], things[0]) >= 0.6
+    assert share(model, HTML, None) >= 0.9
+
+
+def test_suspect_labels_are_named_with_their_paths_and_not_learnt(tmp_path):
+    root = album(tmp_path / "in", {"red triangle": 20, "синий": 20, "yellow": 20})
+    next(photos("синий", 1, seed=7)).save(root / "yellow/misfiled.jpg")
+    Image.effect_mandelbrot((160, 120), (-2, -1, 1, 1), 30).save(root / "yellow/junk.jpg")
+    model, summary = fit(root)
+    assert (
+        f"{root / 'yellow/misfiled.jpg'}: filed as yellow, looks like синий (not learnt" in summary
+    )
+    assert f"{root / 'yellow/junk.jpg'}: unlike the rest of yellow (not learnt" in summary
+    assert "IMG" not in summary
+    assert model.classify(root / "yellow/misfiled.jpg").label == "синий"
+    assert model.classify(root / "yellow/junk.jpg").unknown
+    assert model.calibration.known_samples == 61
 
 
 def test_a_class_twenty_times_rarer_is_not_sacrificed(tmp_path):
@@ -177,14 +205,15 @@ def test_real_groceries_train_on_the_default_backbone_and_give_a_report(unpacked
 
 
 def test_a_latent_ensemble_points_at_the_object_in_the_upright_original(tmp_path):
-    model, summary = fit(
-        album(tmp_path / "in", {"red triangle": 26, "синий": 26}),
-        ensemble="latent",
-        size=288,
-        precision="auto",
-    )
-    assert "Speed: int8" in summary
-    assert "failed" not in summary
+    root = album(tmp_path / "in", {"red triangle": 26, "синий": 26})
+    # INT8 must order the scores as fp32 does, which takes photos that differ in how easy they are.
+    for thing in ("red triangle", "синий"):
+        for number, photo in enumerate(photos(thing, 10, seed=3)):
+            blurred = photo.filter(ImageFilter.GaussianBlur(1 + number / 2))
+            blurred.save(root / thing / f"blurred {number}.png")
+    model, summary = fit(root, ensemble="latent", size=288, precision="auto")
+    assert "Speed: int8 serves on cpu" in summary
+    assert model.precision == "int8"
     photo, full = (
         next(photos("red triangle", 1, seed=5)),
         Classifier(model.bundle, precision="fp32"),

@@ -1,6 +1,7 @@
 import shutil
 import signal
 import subprocess
+from unittest.mock import patch
 
 import numpy as np
 import pytest
@@ -78,6 +79,19 @@ def test_an_interrupted_run_harms_no_bundle_and_resumes_to_the_same_model(
     assert "Resuming after epoch" in run(*arguments, old).stderr
     assert "Resuming" not in run(*arguments, tmp_path / "whole").stderr
     assert Bundle.load(old).graphs["fp32"] == Bundle.load(tmp_path / "whole").graphs["fp32"]
+
+
+def test_a_run_that_fails_while_saving_keeps_its_checkpoint(sets, tmp_path, monkeypatch, capsys):
+    monkeypatch.setenv("AGNOSIA_CACHE", str(tmp_path / "cache"))
+    options = Options(known=sets / "known.npz", out=tmp_path / "m", epochs=2, precision="fp32")
+    with (
+        patch.object(Bundle, "save", side_effect=KeyboardInterrupt),
+        pytest.raises(KeyboardInterrupt),
+    ):
+        train(options, Reporter())
+    train(options, Reporter())
+    assert "Resuming after epoch 2 of 2" in capsys.readouterr().err
+    assert not list(tmp_path.glob("cache/checkpoints/*"))
 
 
 def test_glyph_training_from_folders_reads_the_other_polarity(tmp_path):

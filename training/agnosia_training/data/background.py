@@ -11,6 +11,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from agnosia.imaging import glyphs
+from agnosia.imaging.decoding import Pixels
 from agnosia_training.data.augment import dilate, sometimes, uniform, warp
 from agnosia_training.data.tensors import to_images
 
@@ -25,6 +26,14 @@ def textures(like: Tensor) -> Tensor:
         field += functional.interpolate(noise, side, mode="bilinear") * uniform(like, 0, 1) ** 3
     contrast = sometimes(0.1, uniform(like, 0, 0), uniform(like, -3, 2).exp())
     return (field * contrast + uniform(like, -0.1, 1.1)).clamp(0, 1)
+
+
+def texture_pixels(side: int, count: int = 48) -> Pixels:
+    """Return the same colour textures at every call, as N×H×W×3 bytes."""
+    with torch.random.fork_rng([]):
+        torch.manual_seed(0)
+        images = textures(torch.zeros(count, 3, side, side))
+    return (images * 255).byte().permute(0, 2, 3, 1).numpy()
 
 
 def clutter(images: Tensor) -> Tensor:

@@ -4,13 +4,12 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 
 from agnosia.calibration.scoring import split_unreadable
-from agnosia.datasets.reading import Sample, as_one_class, is_clutter, read_classes, read_images
+from agnosia.datasets.samples import Sample
 from agnosia.errors import DataError, ImageError
 from agnosia.imaging.decoding import Pixels, decode_all, digest
 from agnosia.schemas.arrays import Indexes, Mask
@@ -19,10 +18,8 @@ from agnosia.schemas.left_out import LeftOut, listing
 from agnosia.system.parallel import map_chunks
 from agnosia.system.progress import Reporter
 from agnosia_training.data.tensors import BACKGROUND
-from agnosia_training.options import Options
 
 MAX_PIXEL_BYTES = 8 * 2**30
-MAX_CLASSES = 1_000
 
 
 @dataclass(frozen=True)
@@ -31,6 +28,7 @@ class Files:
 
     known: list[Sample]
     background: list[Sample]
+    left_out: Sequence[str] = ()  # Lines on what the reader did not take.
 
     @property
     def samples(self) -> list[Sample]:
@@ -45,6 +43,7 @@ class Corpus:
     classes: list[str]
     labels: Indexes
     digests: NDArray[np.uint64]
+    left_out: Sequence[str] = ()  # Lines on every file that is not among them.
 
     @cached_property
     def known(self) -> Mask:
@@ -59,39 +58,6 @@ class Corpus:
 
     def pick(self, rows: Mask | Indexes) -> list[Sample]:
         return [self.samples[row] for row in np.arange(len(self.samples))[rows]]
-
-
-def find_files(options: Options, reporter: Reporter) -> Files:
-    if options.one_class:
-        known, others = as_one_class(read_images(options.known), options.known.resolve().stem), []
-    else:
-        dataset = read_classes(options.known, "train")
-        known, others = dataset.samples, dataset.others
-        for note in dataset.notes:
-            reporter.say(note)
-    labels = {sample.label for sample in known}
-    if None in labels:
-        raise DataError(f"{options.known} has no labels. Give a folder with a subfolder a class.")
-    if len(labels) > MAX_CLASSES:
-        raise DataError(
-            f"{options.known} has {len(labels):,} classes; the limit is {MAX_CLASSES:,}."
-        )
-    for label in sorted({str(sample.label) for sample in others}):
-        reporter.say(
-            f"The folder {label!r} is used as background, as --background would, and not as a "
-            "class. Rename it to make it a class."
-        )
-    if options.known.is_dir():
-        _mention_empty_folders(options, reporter)
-    background = others + [sample for path in options.background for sample in read_images(path)]
-    if options.loss == "softmax" and background:
-        reporter.say(
-            f"The {options.method} method uses no background images, so they are left out."
-        )
-        background = []
-    # A background folder that lies among the class folders is background only.
-    inside = [path.resolve().name for path in options.background if _within(path, options)]
-    return Files([sample for sample in known if sample.label not in inside], background)
 
 
 def load_pixels(files: Files, rule: InputRule, reporter: Reporter) -> tuple[Corpus, Pixels]:
@@ -145,12 +111,13 @@ def screen(
             contradictory.append(" = ".join(readable[row].name for row in rows))
 
     repeats = sum(len(copies[digests[row]]) - 1 for row in kept)
-    for note in LeftOut(unreadable=unreadable, duplicates=repeats).notes():
-        reporter.say(note)
+    notes = LeftOut(unreadable=unreadable, duplicates=repeats).notes()
     if contradictory:
-        reporter.say(
+        notes.append(
             f"Left out, because one image is filed under two classes:{listing(contradictory)}"
         )
+    for note in notes:
+        reporter.say(note)
     classes = sorted({label for row in kept if (label := labels[row]) is not None})
     if not classes:
         raise DataError("No usable image of any class is left.")
@@ -162,26 +129,11 @@ def screen(
         classes,
         np.array([index.get(labels[row], BACKGROUND) for row in kept]),
         np.array([digests[row] for row in kept], np.uint64),
+        [*files.left_out, *notes],
     )
     if reviewed := sum(sample.reviewed for sample in corpus.samples):
         reporter.say(
             f"{reviewed:,} images come from the review queue. They are a biased sample, so they "
             "are learnt from and kept out of the calibration."
         )
-    counts = np.bincount(corpus.labels[corpus.known])
-    reporter.say(
-        f"Found {counts.sum():,} images in {len(classes):,} class{'es' * (len(classes) > 1)} "
-        f"({counts.min():,} to {counts.max():,} each), and {(~corpus.known).sum():,} as background."
-    )
     return corpus, np.array(kept)
-
-
-def _within(background: Path, options: Options) -> bool:
-    return background.resolve().parent == options.known.resolve()
-
-
-def _mention_empty_folders(options: Options, reporter: Reporter) -> None:
-    folders = (path for path in sorted(options.known.iterdir()) if path.is_dir())
-    empty = [path.name for path in folders if all(is_clutter(p.name) for p in path.iterdir())]
-    if empty := [name for name in empty if not is_clutter(name)]:
-        reporter.say(f"These folders are empty, and are not classes: {', '.join(empty)}.")

@@ -7,35 +7,41 @@ better than those of new photos will, and the threshold breaks its promise.
 from collections.abc import Sequence
 from contextlib import suppress
 from datetime import datetime
-from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.cluster import hierarchy
 from scipy.sparse import coo_array, csgraph
 from scipy.spatial.distance import pdist, squareform
 
 from agnosia.calibration.duplicates import near, originals
-from agnosia.datasets.reading import Sample
-from agnosia.imaging.decoding import capture_time
+from agnosia.datasets.samples import Sample
 from agnosia.schemas.arrays import Floats, Indexes, Mask
-
-FOLDS = 5
-NO_FOLD = -1
+from agnosia_training.data.tensors import BACKGROUND
 
 _BURST_SECONDS = 2  # Photos this close count as one towards a promise.
 _SITTING_SECONDS = 60  # Photos this close stay on one side of a split.
 _LARGEST_GROUP = 0.7  # Of a class. Beyond it, a kind of grouping leaves too little to train on.
 _DUPLICATE_SHARE = 0.25  # Of the usual distance between two images of one class.
-_CLUSTERS = 8  # In a class. With more, folds share scenes; with fewer, they lose whole kinds.
-_MOST_CLUSTERED = 2_000
+
+
+class ClassGroups(NamedTuple):
+    """The images of one class that may be held out, and the group of each, numbered from 0."""
+
+    rows: Indexes
+    groups: Indexes
+
+    @property
+    def first_rows(self) -> Indexes:
+        """One image of each group."""
+        return self.rows[np.unique(self.groups, return_index=True)[1]]
 
 
 def capture_times(samples: Sequence[Sample]) -> NDArray[np.float64]:
     """Return when each photo was taken, in seconds, or NaN."""
     times = np.full(len(samples), np.nan)
     for row, sample in enumerate(samples):
-        if isinstance(sample.source, Path) and (text := capture_time(sample.source)):
+        if text := sample.capture_time():
             with suppress(ValueError):
                 taken = datetime.strptime(text.strip("\0 "), "%Y:%m:%d %H:%M:%S")
                 times[row] = (taken - datetime(2000, 1, 1)).total_seconds()
@@ -56,11 +62,11 @@ def duplicate_distance(sketches: Floats, labels: Indexes) -> float:
 def group_distance(sketches: Floats, labels: Indexes) -> float:
     """Scale "the same kind of thing": halfway from a class's own spread to its nearest class."""
     classes = [sketches[labels == label] for label in np.unique(labels)]
-    spreads = np.array([own.var(0, ddof=int(len(own) > 1)).sum() for own in classes])
+    spreads = np.array([members.var(0, ddof=int(len(members) > 1)).sum() for members in classes])
     within = np.sqrt(2 * spreads).mean()
     if len(classes) == 1:
         return float(1.2 * within + 1e-6)
-    apart = squareform(pdist([own.mean(0) for own in classes], "sqeuclidean"))
+    apart = squareform(pdist([members.mean(0) for members in classes], "sqeuclidean"))
     np.fill_diagonal(apart, np.inf)
     return float((within + np.sqrt(apart + spreads + spreads[:, None]).min(1).mean()) / 2 + 1e-6)
 
@@ -80,28 +86,17 @@ def distinct(
     return kept
 
 
-def grouped_folds(
-    samples: Sequence[Sample],
-    labels: Indexes,
-    times: NDArray[np.float64],
-    sketches: Floats,
-    distance: float,
-) -> Indexes:
-    """Cut each class into folds of similar images. A class that cannot be cut gets `NO_FOLD`."""
-    folds = np.full(len(labels), NO_FOLD)
-    load = np.zeros(FOLDS)
+def group_each_class(
+    samples: Sequence[Sample], labels: Indexes, sketches: Floats
+) -> list[ClassGroups]:
+    """Group each class's images by subfolder, capture time and near-duplicates."""
+    known = labels != BACKGROUND
+    distance, classes = duplicate_distance(sketches[known], labels[known]), []
     for rows in _fair_rows(samples, labels):
+        members = [samples[row] for row in rows.tolist()]
         copies = originals(sketches[rows], distance)
-        groups = _groups([samples[row] for row in rows.tolist()], times[rows], copies)
-        clusters = _clusters(sketches[rows], groups)
-        sizes = np.bincount(clusters)
-        if len(sizes) > 1:
-            own = np.zeros(FOLDS)
-            for cluster in np.argsort(-sizes):
-                folds[rows[clusters == cluster]] = fold = np.lexsort((load, own))[0]
-                own[fold] += sizes[cluster]
-            load += own
-    return folds
+        classes.append(ClassGroups(rows, _groups(members, capture_times(members), copies)))
+    return classes
 
 
 def hold_out(
@@ -122,9 +117,9 @@ def hold_out(
         share = count * len(rows) / sum(map(len, classes))
         enough = np.searchsorted(np.bincount(groups)[order].cumsum(), share) + 1
         chosen = np.isin(groups, order[: min(enough, len(order) - 1)])
-        with_copies, own = chosen.copy(), sketches[rows]
+        with_copies, members = chosen.copy(), sketches[rows]
         for start in range(0, chosen.sum(), 256):
-            with_copies |= near(own[chosen][start : start + 256], own, distance).any(0)
+            with_copies |= near(members[chosen][start : start + 256], members, distance).any(0)
         sample[rows] = chosen
         withheld[rows] = with_copies if with_copies.mean() <= _LARGEST_GROUP else chosen
     return sample, withheld
@@ -132,7 +127,7 @@ def hold_out(
 
 def _fair_rows(samples: Sequence[Sample], labels: Indexes) -> list[Indexes]:
     """List each class's images, without those from the review queue, which are never held out."""
-    fair = np.array([not sample.reviewed for sample in samples])
+    fair = np.array([not sample.reviewed for sample in samples]) & (labels != BACKGROUND)
     return [np.flatnonzero(fair & (labels == label)) for label in np.unique(labels[fair])]
 
 
@@ -156,17 +151,3 @@ def _groups(samples: Sequence[Sample], times: NDArray[np.float64], copies: Index
         if np.bincount(groups).max() <= _LARGEST_GROUP * len(rows):
             break
     return groups
-
-
-def _clusters(sketches: Floats, groups: Indexes) -> Indexes:
-    """Merge groups that look alike, until only a few clusters are left."""
-    sizes = np.bincount(groups)
-    if len(sizes) <= _CLUSTERS:
-        return groups
-    centres = np.zeros((len(sizes), sketches.shape[1]))
-    np.add.at(centres, groups, sketches / sizes[groups, None])
-    some = centres[:: -(-len(centres) // _MOST_CLUSTERED)]  # Clustering costs the square.
-    clusters = hierarchy.fcluster(hierarchy.ward(some), _CLUSTERS, "maxclust") - 1
-    nearest = ((some**2).sum(1) / 2 - centres @ some.T).argmin(1)
-    merged: Indexes = np.unique(clusters[nearest], return_inverse=True)[1][groups]
-    return merged

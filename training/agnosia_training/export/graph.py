@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import onnx
 import torch
-from onnx import compose
+from onnx import compose, helper
 from torch import Tensor, nn
 
 from agnosia.errors import TrainingError
@@ -25,7 +25,7 @@ from agnosia_training.methods.scores import scores
 from agnosia_training.networks.open_set import OpenSetNetwork
 
 CHECKED_BATCH_SIZES = (1, 2, 7)
-BACKBONE = "backbone."  # Begins the name of each of its nodes.
+BACKBONE = "backbone."  # The prefix of the names of the backbone's nodes.
 
 
 class Exported(NamedTuple):
@@ -88,6 +88,22 @@ def export(
     graph = join(backbone, head)
     _compare(Engine(graph, rule, "cpu"), pixels, expected)
     return Exported(graph, head)
+
+
+def concatenate_backbones(first: bytes, second: bytes) -> bytes:
+    """Return one graph that gives both backbones' embeddings of its pixels, end to end."""
+    model, other = map(onnx.load_from_string, (first, second))
+    other = compose.add_prefix(other, f"{BACKBONE}second.", rename_inputs=False)
+    graph, halves = model.graph, [f"{BACKBONE}first.pooled", other.graph.output[0].name]
+    for node in graph.node:
+        node.output[:] = [halves[0] if name == "pooled" else name for name in node.output]
+    concatenation = helper.make_node("Concat", halves, ["pooled"], f"{BACKBONE}both", axis=1)
+    graph.node.extend([*other.graph.node, concatenation])
+    graph.initializer.extend(other.graph.initializer)
+    widths = [m.graph.output[0].type.tensor_type.shape.dim[1] for m in (model, other)]
+    widths[0].dim_value += widths[1].dim_value
+    joined: bytes = model.SerializeToString()
+    return joined
 
 
 def join(backbone: bytes, head: onnx.ModelProto) -> bytes:

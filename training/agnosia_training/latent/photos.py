@@ -3,15 +3,15 @@
 import numpy as np
 import torch
 from PIL import Image
-from torch import Tensor, nn
+from torch import Tensor
 from torch.nn import functional
 
 from agnosia.imaging.decoding import Pixels
 from agnosia.schemas.arrays import Indexes
 from agnosia_training.data.tensors import BACKGROUND
 from agnosia_training.latent.regions import windows
-from agnosia_training.methods.head.layers import Whitening
-from agnosia_training.networks.pretrained import Pretrained
+from agnosia_training.methods.head.layers import ClassSpread, Whitening
+from agnosia_training.networks.backbones import Backbone, ConvolutionalBackbone
 
 PHOTO_SIZE = 352  # A third of it still shows an object, at 2.5 times the cost of 224.
 PHOTO_SCALES = {1: 1, 3 / 4: 2, 1 / 2: 3, 1 / 3: 7}
@@ -21,13 +21,15 @@ _ROUNDS = 6
 _NEARLY_BEST = 0.9
 
 
-class SharedRegions(nn.Module):
+class SharedRegions(Backbone):
     """Gives N×R×D from one pass of the backbone. The first row is the root's: the whole image."""
 
-    def __init__(self, backbone: Pretrained, scales: dict[float, int]) -> None:
-        super().__init__()
+    boxes: Tensor
+
+    def __init__(self, backbone: ConvolutionalBackbone, scales: dict[float, int]) -> None:
+        super().__init__(backbone.name, backbone.rule)
         self.backbone = backbone
-        self.boxes = torch.cat([windows({1: 1}), windows(scales)])
+        self.register_buffer("boxes", torch.cat([windows({1: 1}), windows(scales)]))
 
     def forward(self, images: Tensor) -> Tensor:
         return self.backbone.regions(images, self.boxes)
@@ -43,12 +45,11 @@ def discriminative_regions(regions: Tensor, labels: Tensor, boxes: Tensor) -> Te
     rows = torch.nonzero(labels != BACKGROUND)[:, 0]
     known, area = labels[rows], (boxes[:, 2:] - boxes[:, :2]).prod(1)
     some = torch.randint(len(boxes), (len(rows), 3))
-    spread = regions[rows[:, None], some].flatten(0, 1).float()
-    whitening = Whitening(spread, torch.zeros(len(spread), dtype=torch.long), 0.01)
-    centre = spread.mean(0)
-    directions = torch.cat(
-        [whitening(regions[b].float() - centre).half() for b in torch.split(rows, 64)]
-    )
+    sampled = regions[rows[:, None], some].flatten(0, 1).float()
+    spread = ClassSpread.of(sampled, torch.zeros(len(sampled), dtype=torch.long))
+    whitening = Whitening(spread, 0.01)
+    blocks = (regions[block].float() - spread.means[0] for block in torch.split(rows, 64))
+    directions = torch.cat([functional.normalize(whitening(b), dim=-1).half() for b in blocks])
     typical = directions.mean(1).float()
     for _ in range(_ROUNDS):
         sums = typical.new_zeros(int(known.max()) + 1, typical.shape[1]).index_add(

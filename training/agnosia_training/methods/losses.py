@@ -13,6 +13,11 @@ from agnosia.schemas.choices import Method
 from agnosia_training.data.tensors import BACKGROUND
 
 
+def loss_method(method: Method) -> Method:
+    """Return the method whose loss trains the network."""
+    return "softmax" if method in ("openmax", "mlp-ensemble") else method
+
+
 def entropic(logits: Tensor, labels: Tensor) -> Tensor:
     """Eq. 1: −log S_c for a sample of class c, and the mean of −log S over classes otherwise."""
     log_softmax = logits.log_softmax(-1)

@@ -12,8 +12,12 @@ from torch.nn.parallel import DistributedDataParallel
 from agnosia.errors import TrainingError
 from agnosia.system.progress import Reporter
 from agnosia_training.compute import distributed
+from agnosia_training.compute.cache import read_cached, write_cached
 from agnosia_training.compute.device import mixed_precision, precision
 from agnosia_training.data.tensors import Epoch
+
+_WARM_UP = 0.1  # The share of the steps over which the learning rate rises. It then falls to 0.
+_FEWEST_STEPS = 11  # OneCycleLR needs a warm-up longer than one step.
 
 
 @dataclass(frozen=True)
@@ -42,17 +46,29 @@ def fit(
     device = parameters[0].device
     total = schedule.epochs * schedule.steps
     optimizer = torch.optim.AdamW(parameters, weight_decay=schedule.weight_decay, fused=True)
+    ramp = torch.optim.lr_scheduler.OneCycleLR(
+        optimizer,
+        schedule.learning_rate,
+        max(total, _FEWEST_STEPS),
+        pct_start=_WARM_UP,
+        anneal_strategy="linear",
+        div_factor=max(_WARM_UP * total, 1),  # So both slopes start or end one step from 0.
+        final_div_factor=(1 - _WARM_UP) / _WARM_UP,
+        cycle_momentum=False,
+    )
     scaler = torch.amp.GradScaler(device.type, enabled=precision(device) == torch.float16)
 
     distributed.check_same(checkpoint.name)
     rank, processes = distributed.rank(), distributed.size()
-    saved = distributed.gather(checkpoint.read_bytes() if not rank and checkpoint.exists() else b"")
+    saved = distributed.gather(None if rank else read_cached(checkpoint))
     done = 0
     if saved[0]:
         state = torch.load(io.BytesIO(saved[0]), device, weights_only=True)
         network.load_state_dict(state["network"])
         optimizer.load_state_dict(state["optimizer"])
-        scaler.load_state_dict(state["scaler"])
+        ramp.load_state_dict(state["ramp"])
+        if state["scaler"]:  # It is empty from a run that needed no scaling.
+            scaler.load_state_dict(state["scaler"])
         done = state["epochs"]
         reporter.say(f"Resuming after epoch {done} of {schedule.epochs}.")
 
@@ -61,9 +77,7 @@ def fit(
     with reporter.task("Training", total, done * schedule.steps) as advance:
         for number in range(done, schedule.epochs):
             torch.manual_seed(seed * 100_003 + number)
-            for step, batch in enumerate(epoch(number), number * schedule.steps):
-                ramp = min((step + 1) / (0.1 * total), (total - step) / (0.9 * total), 1)
-                optimizer.param_groups[0]["lr"] = schedule.learning_rate * ramp
+            for batch in epoch(number):
                 if processes > max(len(batch.labels) // 2, 1):
                     raise TrainingError(f"The batches are too small for {processes} processes.")
                 images, labels, weights = (part[rank::processes] for part in batch)
@@ -75,6 +89,7 @@ def fit(
                 scaler.scale(mean).backward()  # type: ignore[no-untyped-call]
                 scaler.step(optimizer)
                 scaler.update()
+                ramp.step()
                 advance(1)
             if not mean.isfinite():
                 raise TrainingError("Training diverged. Try another --seed.")
@@ -83,12 +98,12 @@ def fit(
             state = {
                 "network": network.state_dict(),
                 "optimizer": optimizer.state_dict(),
+                "ramp": ramp.state_dict(),
                 "scaler": scaler.state_dict(),
                 "epochs": number + 1,
             }
-            checkpoint.parent.mkdir(parents=True, exist_ok=True)
-            torch.save(state, checkpoint.with_suffix(".partial"))
-            checkpoint.with_suffix(".partial").replace(checkpoint)
+            torch.save(state, buffer := io.BytesIO())
+            write_cached(checkpoint, buffer.getvalue())
     network.eval()
 
 

@@ -1,111 +1,106 @@
 """Fit a root head, a part head and their fusion on a frozen backbone's regions."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
-from agnosia.errors import DataError
 from agnosia.imaging.decoding import decode
 from agnosia.schemas.arrays import Floats, Indexes
+from agnosia.schemas.choices import Ensemble
 from agnosia.system.parallel import map_chunks
 from agnosia.system.progress import Reporter
 from agnosia_training.compute import distributed
 from agnosia_training.compute.device import choose_device
 from agnosia_training.data.corpus import Corpus, Files
-from agnosia_training.data.groups import FOLDS
-from agnosia_training.features.extractor import Extractor
+from agnosia_training.export.backbone_graphs import backbone_graph
+from agnosia_training.features.extractor import Extractor, whole_images
 from agnosia_training.latent import photos
 from agnosia_training.latent.fusion import EnsembleHead, fit_fusion
-from agnosia_training.methods.head.validation import SEARCH_FITS, Answers, Round
+from agnosia_training.methods.head.validation import CrossFitted, FoldHead
 from agnosia_training.networks.open_set import Activations
-from agnosia_training.networks.pretrained import Pretrained
-from agnosia_training.options import Options
-from agnosia_training.recipes.frozen import FittedHead, everything, finish, search, validation_for
-from agnosia_training.recipes.trained import Trained
+from agnosia_training.recipes.cross_fitting import FrozenModel, prepare_validation
+from agnosia_training.recipes.job import Job
 
 _COLLAGES = 2  # For each image.
 _CELLS = 2  # In each collage.
 
 
-def train_ensemble(
-    files: Files,
-    backbone: Pretrained,
-    scales: dict[float, int],
-    options: Options,
-    reporter: Reporter,
-) -> Trained:
-    if not backbone.spatial:
-        raise DataError(f"--ensemble needs a convolutional backbone, and {backbone.name} is none.")
-    choose_device("cpu")
-    shared = photos.SharedRegions(backbone, scales)
-    extractor = Extractor(shared, backbone.rule, options.device, reporter)
-    corpus, regions = extractor.corpus(files)
-    distributed.go_on_alone()
-    fitted = fit_ensemble(corpus, regions, shared.boxes, extractor, options, reporter)
-    return finish(shared, backbone.name, extractor, corpus, regions, fitted, options)
+@dataclass(frozen=True)
+class _HeadPairs:
+    """A root head and a part head for each set of held-out images."""
+
+    roots: list[FoldHead]
+    parts: list[FoldHead]
+    classes: int
+
+    @property
+    def rows(self) -> Indexes:
+        return np.concatenate([root.held_out for root in self.roots])
+
+    def activations(self, regions: Floats) -> tuple[Activations, Activations]:
+        whole = _features(self.roots, regions[:, 0], self.classes)
+        return whole, _features(self.parts, regions[:, 1:], self.classes)
+
+
+@dataclass(frozen=True)
+class _FusedHeads:
+    pairs: _HeadPairs
+    fusion: nn.Module
+
+    def score(self, embeddings: Floats) -> CrossFitted:
+        fused = self.fusion(*self.pairs.activations(embeddings))
+        return CrossFitted.of(self.pairs.rows, fused, "objectosphere")
 
 
 def fit_ensemble(
-    corpus: Corpus,
-    regions: Floats,
-    boxes: Tensor,
-    extractor: Extractor,
-    options: Options,
-    reporter: Reporter,
-) -> FittedHead:
-    """The fusion learns from cross-fitted features: on its own images, each head looks perfect."""
-    assert options.ensemble is not None
-    torch.manual_seed(options.seed)
-    pooled, labels = torch.from_numpy(regions), torch.from_numpy(corpus.labels)
-    chosen = 1 + photos.discriminative_regions(pooled[:, 1:], labels, boxes[1:])
+    files: Files, backbone: photos.SharedRegions, kind: Ensemble, job: Job
+) -> FrozenModel:
+    choose_device("cpu")
+    boxes, reporter = backbone.boxes, job.reporter
+    extractor = Extractor(backbone_graph(backbone, reporter), backbone.rule, job.device, reporter)
+    corpus, regions = extractor.corpus(files)
+    distributed.go_on_alone()
+
+    torch.manual_seed(job.seed)
+    labels, classes = torch.from_numpy(corpus.labels), len(corpus.classes)
+    chosen = 1 + photos.discriminative_regions(torch.from_numpy(regions[:, 1:]), labels, boxes[1:])
     views = [regions[np.arange(len(regions)), chosen.numpy()]]
     if (boxes[:, 2] - boxes[:, 0]).min() < 0.5:
-        views += _in_collages(corpus, boxes[chosen], boxes, extractor, options.seed, reporter)
+        views += _in_collages(corpus, boxes[chosen], boxes, extractor, job.seed, reporter)
 
-    with reporter.task("Cross-validating", SEARCH_FITS + 4 * FOLDS + 2) as advance:
-        stacked = np.stack(views, 1).astype(np.float32)
-        part = validation_for(corpus, stacked, extractor.textures(), options, advance)
-        root = replace(part, embeddings=regions[:, :1].astype(np.float32))
-        settings = search(part, reporter)
+    part, _ = prepare_validation(corpus, whole_images(views[0]), extractor.textures(), job)
+    part = replace(part, embeddings=np.stack(views, 1).astype(np.float32))
+    root = replace(part, embeddings=whole_images(regions)[:, None])
+    reporter.say("Fitting and cross-validating the heads.")
+    by_fold = _HeadPairs(root.fit_without_each_fold(), part.fit_without_each_fold(), classes)
+    by_class = _HeadPairs(root.fit_without_each_class(), part.fit_without_each_class(), classes)
 
-        known, absent = (
-            (root.fit_each(rounds, settings), part.fit_each(rounds, settings))
-            for rounds in (part.image_rounds(), part.class_rounds())
-        )
-        root_head, part_head = (v.fit(everything(corpus), settings)[0] for v in (root, part))
-
-    def held_out(
-        heads: tuple[list[Round], list[Round]], queries: Floats
-    ) -> tuple[Indexes, Activations, Activations]:
-        rows, count = np.concatenate([own.asked for own in heads[0]]), len(corpus.classes)
-        whole = _features(heads[0], queries[:, 0], count)
-        return rows, whole, _features(heads[1], queries[:, 1:], count)
-
-    rows, *answers = held_out(known, regions)
-    start = torch.eye(len(corpus.classes)).repeat(2, 1)
+    # The fusion learns from cross-fitted features: on its own images, each head looks perfect.
     # Each image counts again without the root's F, which clutter would leave near 0.
-    whole = torch.cat([answers[0].features, answers[0].features * 0])
-    best = answers[1].features.repeat(2, 1, 1)
-    examples = Activations(whole, whole), Activations(best, best), labels[rows].repeat(2)
-    fusion = fit_fusion(options.ensemble, *examples, start, boxes[1:], tied=True)
+    of_root, of_part = by_fold.activations(regions)
+    whole = torch.cat([of_root.features, of_root.features * 0])
+    best = of_part.features.repeat(2, 1, 1)
+    examples = Activations(whole, whole), Activations(best, best), labels[by_fold.rows].repeat(2)
+    fusion = fit_fusion(kind, *examples, torch.eye(classes).repeat(2, 1), boxes[1:], tied=True)
 
-    def cross_fit(queries: Floats) -> tuple[Answers, Answers | None]:
-        def ask(heads: tuple[list[Round], list[Round]]) -> Answers:
-            rows, *features = held_out(heads, queries)
-            return Answers.of(rows, fusion(*features), options.method)
+    return FrozenModel(
+        backbone,
+        extractor,
+        corpus,
+        regions,
+        head=EnsembleHead(root.fit_all(), part.fit_all(), fusion),
+        without_images=_FusedHeads(by_fold, fusion),
+        without_classes=_FusedHeads(by_class, fusion) if by_class.roots else None,
+    )
 
-        return ask(known), ask(absent) if absent[0] else None
 
-    return FittedHead(EnsembleHead(root_head, part_head, fusion), settings, cross_fit)
-
-
-def _features(rounds: list[Round], queries: Floats, classes: int) -> Activations:
-    """Return F for each round's images. It is also the logits, and 0 for a left-out class."""
+def _features(heads: list[FoldHead], queries: Floats, classes: int) -> Activations:
+    """Return F for the held-out images. It is also the logits, and 0 for a left-out class."""
     parts = []
-    for head, present, asked in rounds:
-        for block in np.array_split(asked, len(asked) // 64 + 1):
+    for head, present, held_out in heads:
+        for block in np.array_split(held_out, len(held_out) // 64 + 1):
             features = head(torch.from_numpy(queries[block]).float()).features
             parts.append(features.new_zeros(*features.shape[:-1], classes))
             parts[-1][..., torch.from_numpy(present)] = features
@@ -132,7 +127,7 @@ def _in_collages(
     def embed(rows: Indexes) -> Floats:
         ground = cells[random.integers(len(cells))]
         picture, places = photos.collage(cells[rows], ground, extractor.rule.size, random)
-        embedded: Floats = extractor.embed(picture)[covering[places]]
+        embedded: Floats = extractor.embed(picture[None])[0].embedding[covering[places]]
         return embedded
 
     views = []

@@ -1,5 +1,6 @@
 """Train a network or an ensemble from scratch, for many small images."""
 
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -8,8 +9,8 @@ import torch
 from agnosia.imaging.decoding import Pixels
 from agnosia.model.sketches import sketch
 from agnosia.schemas.arrays import Floats
+from agnosia.schemas.choices import Ensemble
 from agnosia.schemas.input_rule import InputRule
-from agnosia.system.progress import Reporter
 from agnosia_training.compute.device import choose_device
 from agnosia_training.data.batches import SmallBatches
 from agnosia_training.data.corpus import Corpus, Files, load_pixels
@@ -19,64 +20,69 @@ from agnosia_training.latent.regions import Crops
 from agnosia_training.latent.small import crop_side, join_networks
 from agnosia_training.methods.baselines import mlp_ensemble
 from agnosia_training.methods.baselines.openmax import OpenMax
-from agnosia_training.methods.losses import Loss
+from agnosia_training.methods.losses import Loss, loss_method
 from agnosia_training.methods.training_loop import Schedule, fit
 from agnosia_training.networks.catalogue import NETWORKS, Design
 from agnosia_training.networks.open_set import OpenSetNetwork
-from agnosia_training.options import Options
-from agnosia_training.recipes.holdout import checkpoint_for, finish, split
-from agnosia_training.recipes.trained import Trained
+from agnosia_training.recipes.job import Job, Trained
+from agnosia_training.recipes.whole_network import (
+    HoldOutTarget,
+    checkpoint_for,
+    export_and_score,
+    split,
+)
 
-_STEPS = 8000
+_STEPS = 8000  # The default schedule, which takes MNIST a few minutes on two cores.
 _MOST_EPOCHS = 100
 
 
+@dataclass(frozen=True)
+class ScratchSettings:
+    network: str
+    rule: InputRule
+    ensemble: Ensemble | None = None
+    epochs: int | None = None
+    flip: bool = False
+    made_background: bool = True
+
+
 def train_from_scratch(
-    files: Files, name: str, rule: InputRule, options: Options, reporter: Reporter
+    files: Files, settings: ScratchSettings, target: HoldOutTarget, job: Job
 ) -> Trained:
-    corpus, pixels = load_pixels(files, rule, reporter)
-    parts = split(corpus, _pixel_sketches(pixels), options)
-    trainer = Trainer(
-        corpus.only(parts.trained), pixels[parts.trained], name, rule, options, reporter
-    )
-    trained = finish(trainer.run(), name, rule, corpus, pixels, parts, options)
-    for checkpoint in trainer.checkpoints:
-        checkpoint.unlink(missing_ok=True)
-    return trained
+    name, rule = settings.network, settings.rule
+    corpus, pixels = load_pixels(files, rule, job.reporter)
+    parts = split(corpus, _pixel_sketches(pixels), target, job.seed)
+    trainer = Trainer(corpus.only(parts.trained), pixels[parts.trained], settings, job)
+    network = trainer.run()
+    return export_and_score(network, name, rule, corpus, pixels, parts, trainer.checkpoints, job)
 
 
 class Trainer:
-    def __init__(
-        self,
-        corpus: Corpus,
-        pixels: Pixels,
-        name: str,
-        rule: InputRule,
-        options: Options,
-        reporter: Reporter,
-    ) -> None:
+    """Trains each network that the method needs: one, a root and a part, or several members."""
+
+    def __init__(self, corpus: Corpus, pixels: Pixels, settings: ScratchSettings, job: Job) -> None:
         self.checkpoints: list[Path] = []
-        self._corpus, self._rule = corpus, rule
+        name, rule, flip = settings.network, settings.rule, settings.flip
+        self._corpus, self._rule, self._settings, self._job = corpus, rule, settings, job
         self._design = Design(mlp_ensemble.perceptron) if name == "mlp" else NETWORKS[name]
-        self._options, self._reporter = options, reporter
-        self._device = choose_device(options.device)
+        self._device = choose_device(job.device)
         arrays = (pixels[corpus.known], corpus.labels[corpus.known], pixels[~corpus.known])
         known, labels, background = (torch.from_numpy(a).to(self._device) for a in arrays)
-        negatives = None if options.loss == "softmax" else background
+        negatives = None if loss_method(job.method) == "softmax" else background
         self.batches = SmallBatches(
-            known, labels, negatives, rule.fit == "glyph", options.flip, options.made_background
+            known, labels, negatives, rule.fit == "glyph", flip, settings.made_background
         )
         steps = self.batches.steps
-        epochs = options.epochs or min(max(round(_STEPS / steps), 2), _MOST_EPOCHS)
+        epochs = settings.epochs or min(max(round(_STEPS / steps), 2), _MOST_EPOCHS)
         self._schedule = Schedule(epochs, steps, self._design.learning_rate)
-        self.crops = Crops(rule.size, crop_side(rule.size), options.flip)
+        self.crops = Crops(rule.size, crop_side(rule.size), flip)
 
     def run(self) -> OpenSetNetwork:
-        if self._options.method == "openmax":
+        if self._job.method == "openmax":
             return self._with_openmax(self.root())
-        if self._options.method == "mlp-ensemble":
+        if self._job.method == "mlp-ensemble":
             return mlp_ensemble.join_members([*map(self._member, range(mlp_ensemble.MEMBERS))])
-        if self._options.ensemble is None:
+        if self._settings.ensemble is None:
             return self.root()
         return self.join(self.root(), self.part())
 
@@ -90,9 +96,9 @@ class Trainer:
         return self._fit("the part network", network, batches, 1)
 
     def join(self, root: OpenSetNetwork, part: OpenSetNetwork) -> OpenSetNetwork:
-        assert self._options.ensemble is not None
-        torch.manual_seed(self._options.seed)
-        return join_networks(self._options.ensemble, root, part, self.crops, self.batches)
+        assert self._settings.ensemble is not None
+        torch.manual_seed(self._job.seed)
+        return join_networks(self._settings.ensemble, root, part, self.crops, self.batches)
 
     def _with_openmax(self, network: OpenSetNetwork) -> OpenSetNetwork:
         with torch.no_grad():
@@ -110,7 +116,7 @@ class Trainer:
     def _new(self, size: int, member: int) -> OpenSetNetwork:
         torch.manual_seed(self._seed(member))
         rule = self._rule.model_copy(update={"size": size})
-        network = self._design.build(rule, len(self._corpus.classes), self._options.method)
+        network = self._design.build(rule, len(self._corpus.classes), self._job.method)
         network.to(self._device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         return network
 
@@ -122,18 +128,26 @@ class Trainer:
         member: int,
     ) -> OpenSetNetwork:
         schedule = self._schedule
-        loss = Loss(self._options.loss, self._design.xi, self._design.weight)
-        self._reporter.say(f"Training {title} for {schedule.epochs} epochs on {self._device.type}.")
-        file = checkpoint_for(
-            self._corpus, self._options, self._rule, schedule, loss, network, member
+        loss = Loss(loss_method(self._job.method), self._design.xi, self._design.weight)
+        self._job.reporter.say(
+            f"Training {title} for {schedule.epochs} epochs on {self._device.type}."
         )
-        self.checkpoints.append(file)
         seed = self._seed(member)
-        fit(network, batches, loss, schedule, seed=seed, checkpoint=file, reporter=self._reporter)
+        file = checkpoint_for(self._corpus, self._settings, schedule, loss, network, seed)
+        self.checkpoints.append(file)
+        fit(
+            network,
+            batches,
+            loss,
+            schedule,
+            seed=seed,
+            checkpoint=file,
+            reporter=self._job.reporter,
+        )
         return network
 
     def _seed(self, member: int) -> int:
-        return self._options.seed + member * 7919
+        return self._job.seed + member * 7919
 
 
 def _pixel_sketches(pixels: Pixels) -> Floats:

@@ -19,7 +19,7 @@ from agnosia.schemas.input_rule import InputRule
 from agnosia_training.export.quantisation.rewrites import with_outputs
 
 _REACH = 4  # Below minus this, σ(x) is so small that x may be clipped.
-_LEAST_PEAK = 4  # Assumed of a channel that no example woke.
+_LEAST_PEAK = 4  # The peak assumed for a channel that stayed near 0 in every example.
 SCALED = ".scaled"  # Ends the name of each scaled tensor.
 SIGMOID_REACH = 7  # Beyond it, σ is as good as 0 or 1.
 

@@ -37,7 +37,10 @@ def quantise(graph: bytes, precision: Precision, rule: InputRule, examples: Pixe
     runtime()  # Imports ONNX Runtime without its telemetry, before its tools do.
     model = onnx.load_from_string(graph)
     with _quietly():
-        return _to_fp16(model) if precision == "fp16" else _to_int8(model, rule, examples)
+        try:
+            return _to_fp16(model) if precision == "fp16" else _to_int8(model, rule, examples)
+        except Exception as error:  # The tools' errors share no base class.
+            raise TrainingError(str(error).strip().partition("\n")[0]) from error
 
 
 def _to_fp16(model: onnx.ModelProto) -> bytes:

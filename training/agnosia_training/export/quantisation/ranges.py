@@ -1,7 +1,7 @@
 """The range of values that each tensor's 256 levels cover.
 
-Things that no example showed wake other channels in the last layers, and more strongly. Clipping
-those would make unknown images look familiar, so these layers get room beyond the examples.
+An unknown image gives larger values in the last layers than any of the examples did. Clipping them
+would make it look familiar, so these layers get ranges wider than the examples need.
 """
 
 import numpy as np
@@ -18,9 +18,10 @@ Bounds = tuple[float, float]
 
 _MEASURED = ("Conv", "Relu", "Mul", "Add", "GlobalAveragePool")
 _VALUES = 10_000  # Kept of each tensor for each example.
+# The rest were tuned for the least AUROC lost on grouped folds of Grocery's training photos.
 _CLIPPING_COST = 10  # Beside rounding, whose errors average out.
-_LATE_STRIDE = 28
-_ROOM_POOLED, _ROOM_LATE, _ROOM_SCALED = 2, 1.75, 2.5
+_LATE_STRIDE = 28  # A layer is late if one of its cells spans this many pixels.
+_ROOM_POOLED, _ROOM_LATE, _ROOM_SCALED = 2, 1.75, 2.5  # Factors on the examples' range.
 
 
 def choose_ranges(

@@ -1,39 +1,36 @@
-"""Fit a head: F = ReLU(W · likeness to prototypes), with one unit of F and one logit a class.
+"""Fit a head: F = ReLU(W · likeness to prototypes) × gate, with one unit of F a class.
 
 From random weights, such a head loses to plain softmax. So W starts as the least-squares answer
 to "ξ on a class's own unit, 0 elsewhere, and 0 for background", and the loss refines that.
 """
 
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
 from agnosia.schemas.choices import Method
 from agnosia_training.data.tensors import BACKGROUND
-from agnosia_training.methods.head.layers import Likeness, Whitening
+from agnosia_training.methods.head.layers import (
+    ClassSpread,
+    Closeness,
+    Gate,
+    Likeness,
+    PrototypeFeatures,
+    Whitening,
+    with_floor,
+)
+from agnosia_training.methods.head.settings import HeadSettings
 from agnosia_training.methods.losses import Loss
 from agnosia_training.networks.open_set import Head, logit_count
 
-MOST_PROTOTYPES = 2048
+MOST_PROTOTYPES = 2048  # These two bound a fit's time and memory.
 _MOST_MIDPOINTS = 6000
+# These three were tuned on grouped folds of Grocery's training photos.
 _TEXTURE_WEIGHT = 0.3
 _STEPS = 12
 _ANCHOR = 0.05  # The weight of the least-squares objective, beside the loss.
-
-
-@dataclass(frozen=True)
-class HeadSettings:
-    """The defaults suit look-alike classes, and serve when there are too few classes to search."""
-
-    xi: float = 6
-    weight: float = 0.03  # λ
-    shrinkage: float = 0.005
-    sharpness: float = 2
-    ridge: float = 0.1
-    midpoints: float = 0.1  # Their weight, beside that of the known images.
-    half_level: float = 5  # With this many examples, a class's new images get half their score.
 
 
 class Examples(NamedTuple):
@@ -51,32 +48,42 @@ def fit_head(
     views = examples.embeddings
     inputs, labels = views.flatten(0, 1), examples.labels.repeat_interleave(views.shape[1])
     known = labels != BACKGROUND
-    whitening = Whitening(inputs[known], labels[known], settings.shrinkage)
+    spread = ClassSpread.of(inputs[known], labels[known])
     outputs = logit_count(int(labels.max()) + 1, method)
 
-    weights = _balanced(labels)
+    weights, given_background = _balanced(labels), (~known).float()
     if method != "softmax":
         made = [textures, _midpoints(inputs[known], labels[known])]
-        shares = [_TEXTURE_WEIGHT, settings.midpoints * max(int(known.sum()) / _MOST_MIDPOINTS, 1)]
+        midpoint_weight = settings.midpoint_weight * max(int(known.sum()) / _MOST_MIDPOINTS, 1)
+        shares = [_TEXTURE_WEIGHT, midpoint_weight]
         weights = torch.cat([weights, *map(torch.full, ((len(part),) for part in made), shares)])
         inputs = torch.cat([inputs, *made])
         labels = torch.cat([labels, torch.full((len(inputs) - len(labels),), BACKGROUND)])
-    directions = whitening(inputs)
-    likeness = Likeness(directions[_prototypes(weights)], settings.sharpness)
+    prototypes = inputs[_prototypes(weights)]
+    likeness = Likeness(Whitening(spread, settings.shrinkage), prototypes, settings.sharpness)
 
     # In this basis the ridge penalty is a plain sum of squares, and float32 is precise enough.
-    identity = torch.eye(len(likeness.prototypes))
-    kernel = torch.linalg.cholesky(likeness(likeness.prototypes) + 1e-3 * identity)
+    identity = torch.eye(len(prototypes))
+    kernel = torch.linalg.cholesky(likeness(prototypes) + 1e-3 * identity)
     basis = torch.linalg.solve_triangular(kernel, identity, upper=False).T
-    design = torch.cat([likeness(block) @ basis for block in directions.split(4096)])
-    solution = _solve(design, labels, weights, outputs, method, settings)
+    design = torch.cat([likeness(block) @ basis for block in torch.split(inputs, 4096)])
+    ridge = _Ridge(design, weights, settings.ridge)
 
-    gains = _rarity_gains(examples.labels, settings.half_level)
+    gate, factors = None, torch.ones(len(inputs), 1)
+    if settings.closeness_power:
+        closeness = Closeness(spread, settings.closeness_shrinkage, settings.closeness_power)
+        is_given = functional.pad(given_background, (0, len(inputs) - len(given_background)))
+        gate = Gate(closeness, basis @ ridge.solve(is_given[:, None]))
+        factors = torch.cat([gate(block, likeness(block)) for block in torch.split(inputs, 4096)])
+        factors /= (
+            factors[labels != BACKGROUND].median().clamp(min=1e-6)
+        )  # ξ is for a typical image.
+    solution = _solve(ridge, factors, labels, outputs, method, settings)
+    gains = _rarity_gains(examples.labels, settings.half_score_count)
     solution[:, : len(gains)] *= gains
 
-    readout = nn.Linear(len(basis), outputs, bias=False)
-    readout.weight.data = (basis @ solution).T.contiguous()
-    head = Head(nn.Sequential(whitening, likeness, readout, nn.ReLU()), outputs, outputs)
+    features = PrototypeFeatures(likeness, basis @ solution, settings.floor * settings.xi, gate)
+    head = Head(features, outputs + (gate is not None), outputs)
     nn.init.eye_(head.logits.weight)
     return head.requires_grad_(False).eval()
 
@@ -89,10 +96,10 @@ def _balanced(labels: Tensor) -> Tensor:
     return torch.where(known, (counts.float().mean() / counts)[labels.clamp(min=0)], background)
 
 
-def _rarity_gains(labels: Tensor, half_level: float) -> Tensor:
+def _rarity_gains(labels: Tensor, half_score_count: float) -> Tensor:
     """Lift classes with few examples. Their new images score lower, under the same threshold."""
     counts = labels[labels != BACKGROUND].bincount()
-    level = counts / (counts + half_level)
+    level = counts / (counts + half_score_count)
     return ((level @ counts.float() / counts.sum()) / level).clamp(min=1)
 
 
@@ -109,10 +116,24 @@ def _prototypes(weights: Tensor) -> Tensor:
     return torch.multinomial(weights**2, MOST_PROTOTYPES)
 
 
+class _Ridge:
+    """Weighted ridge regression on one design matrix, for any targets."""
+
+    def __init__(self, design: Tensor, weights: Tensor, penalty: float) -> None:
+        self.design, self.weights = design, weights
+        gram = (design.T * weights) @ design
+        self.curvature: Tensor = torch.linalg.cholesky(gram + penalty * torch.eye(len(gram)))
+
+    def solve(self, targets: Tensor) -> Tensor:
+        return torch.cholesky_solve(
+            self.design.T @ (self.weights[:, None] * targets), self.curvature
+        )
+
+
 def _solve(
-    design: Tensor,
+    ridge: _Ridge,
+    gates: Tensor,
     labels: Tensor,
-    weights: Tensor,
     outputs: int,
     method: Method,
     settings: HeadSettings,
@@ -120,25 +141,25 @@ def _solve(
     targets = torch.eye(outputs)[labels] * settings.xi  # BACKGROUND picks the last unit.
     if method != "background":
         targets[labels == BACKGROUND] = 0
-    weighted = design.T * weights
-    curvature = torch.linalg.cholesky(weighted @ design + settings.ridge * torch.eye(len(weighted)))
-    start = torch.cholesky_solve(weighted @ targets, curvature)
+    start = ridge.solve(targets)
 
     # In these coordinates the least-squares objective is ‖step‖², so a few steps converge.
     step = torch.zeros(start.shape, requires_grad=True)
-    loss = Loss(method, settings.xi, settings.weight)
+    loss = Loss(method, settings.xi, settings.magnitude_weight)
     optimizer = torch.optim.LBFGS(
         [step], max_iter=_STEPS, history_size=10, line_search_fn="strong_wolfe"
     )
 
     def solution() -> Tensor:
-        moved: Tensor = start + torch.linalg.solve_triangular(curvature.T, step, upper=True)
+        moved: Tensor = start + torch.linalg.solve_triangular(ridge.curvature.T, step, upper=True)
         return moved
 
     def objective() -> Tensor:
         optimizer.zero_grad()
-        features = (design @ solution()).relu()
-        total = loss(features, features, labels) @ weights + _ANCHOR * step.square().sum()
+        evidence = (ridge.design @ solution()).relu()
+        features = with_floor(evidence, settings.floor * settings.xi) * gates
+        losses = loss(features[:, :-1], features, labels)
+        total = losses @ ridge.weights + _ANCHOR * step.square().sum()
         total.backward()  # type: ignore[no-untyped-call]
         return total
 

@@ -6,30 +6,43 @@ from contextlib import suppress
 import numpy as np
 
 from agnosia.errors import DataError, ImageError
-from agnosia.imaging.decoding import decode_thumbnail
+from agnosia.imaging.decoding import decode_thumbnail, with_depth_of
 from agnosia.schemas.input_rule import InputRule
-from agnosia.system.progress import Reporter
 from agnosia_training.data.corpus import Files
+from agnosia_training.latent.photos import PHOTO_SCALES, PHOTO_SIZE, SMALL_SCALES, SharedRegions
+from agnosia_training.networks.backbones import ConvolutionalBackbone
 from agnosia_training.networks.catalogue import NETWORKS
+from agnosia_training.networks.pretrained import (
+    DEFAULT_BACKBONE,
+    DEFAULT_SIZE,
+    SECOND_BACKBONE,
+    load_backbone,
+)
 from agnosia_training.options import Options
-from agnosia_training.recipes.scratch import train_from_scratch
-from agnosia_training.recipes.trained import Trained
+from agnosia_training.recipes.cross_fitting import export_and_score
+from agnosia_training.recipes.fine_tuned import fine_tune
+from agnosia_training.recipes.frozen import fit_frozen
+from agnosia_training.recipes.frozen_ensemble import fit_ensemble
+from agnosia_training.recipes.job import Job, Trained
+from agnosia_training.recipes.scratch import ScratchSettings, train_from_scratch
+from agnosia_training.recipes.whole_network import HoldOutTarget
 
-_SMALL_SIDE = 64
-_MANY = 200  # Images in a typical class.
+# A network from scratch needs images of at most this side, and this many in a typical class.
+_SMALL_SIDE, _MANY_IMAGES = 64, 200
 _GLYPH_SIDE = 28
 _PROBED = 64
 
 
-def run_recipe(files: Files, options: Options, reporter: Reporter) -> Trained:
+def run_recipe(files: Files, options: Options, job: Job) -> Trained:
     if options.ensemble and (options.method != "objectosphere" or options.fine_tune):
         raise DataError("--ensemble works with --method objectosphere, and without --fine-tune.")
     side, grey = _probe(files)
     typical = np.median(list(Counter(sample.label for sample in files.known).values()))
-    many_small = side <= _SMALL_SIDE and typical >= _MANY and not options.fine_tune
+    many_small = side <= _SMALL_SIDE and typical >= _MANY_IMAGES and not options.fine_tune
+    target = HoldOutTarget(options.max_false_reject, options.confidence)
     name = _network_from_scratch(options, many_small)
     if name is None:
-        return _run_pretrained(files, side <= _SMALL_SIDE, options, reporter)
+        return _run_pretrained(files, side <= _SMALL_SIDE, options, target, job)
     if options.fine_tune:
         raise DataError(f"--fine-tune needs a pretrained backbone, and `{name}` is none.")
     rule = InputRule(
@@ -37,8 +50,12 @@ def run_recipe(files: Files, options: Options, reporter: Reporter) -> Trained:
         size=options.size or (_GLYPH_SIDE if options.glyphs else min(max(side, 20), _SMALL_SIDE)),
         channels=1 if grey or options.glyphs else 3,
     )
-    reporter.say(f"Backbone: {name}, from scratch, at {rule.size} pixels a side.")
-    return train_from_scratch(files, name, rule, options, reporter)
+    rule = with_depth_of(rule, [sample.source for sample in files.samples])
+    job.reporter.say(f"Backbone: {name}, from scratch, at {rule.size} pixels a side.")
+    settings = ScratchSettings(
+        name, rule, options.ensemble, options.epochs, options.flip, options.made_background
+    )
+    return train_from_scratch(files, settings, target, job)
 
 
 def _network_from_scratch(options: Options, many_small: bool) -> str | None:
@@ -59,24 +76,25 @@ def _network_from_scratch(options: Options, many_small: bool) -> str | None:
     return "small" if asked or (many_small and not options.backbone) else None
 
 
-def _run_pretrained(files: Files, small: bool, options: Options, reporter: Reporter) -> Trained:
-    # These import timm, which is slow.
-    from agnosia_training.latent.photos import PHOTO_SCALES, PHOTO_SIZE, SMALL_SCALES
-    from agnosia_training.networks.pretrained import DEFAULT_BACKBONE, Pretrained
-    from agnosia_training.recipes.fine_tuned import fine_tune
-    from agnosia_training.recipes.frozen import train_head
-    from agnosia_training.recipes.frozen_ensemble import train_ensemble
-
+def _run_pretrained(
+    files: Files, small: bool, options: Options, target: HoldOutTarget, job: Job
+) -> Trained:
+    say = job.reporter.say
     if options.flip or (options.epochs and not options.fine_tune):
-        reporter.say(f"{'--flip' if options.flip else '--epochs'} has no effect on this backbone.")
-    size = options.size or (PHOTO_SIZE if options.ensemble and not small else None)
-    backbone = Pretrained(options.backbone or DEFAULT_BACKBONE, size)
-    reporter.say(f"Backbone: {backbone.name}, pretrained, at {backbone.rule.size} pixels a side.")
-    if options.ensemble:
-        return train_ensemble(
-            files, backbone, SMALL_SCALES if small else PHOTO_SCALES, options, reporter
-        )
-    return (fine_tune if options.fine_tune else train_head)(files, backbone, options, reporter)
+        say(f"{'--flip' if options.flip else '--epochs'} has no effect on this backbone.")
+    size = options.size or (PHOTO_SIZE if options.ensemble and not small else DEFAULT_SIZE)
+    rule = with_depth_of(InputRule(size=size, channels=3), [s.source for s in files.samples])
+    backbone = load_backbone(options.backbone or DEFAULT_BACKBONE, rule)
+    say(f"Backbone: {backbone.name}, pretrained, at {size} pixels a side.")
+    if options.fine_tune:
+        return fine_tune(files, backbone, options.epochs, target, job)
+    if not options.ensemble:
+        second = None if options.backbone or options.size else SECOND_BACKBONE
+        return export_and_score(fit_frozen(files, backbone, second, job), job)
+    if not isinstance(backbone, ConvolutionalBackbone):
+        raise DataError(f"--ensemble needs a convolutional backbone, and {backbone.name} is none.")
+    regions = SharedRegions(backbone, SMALL_SCALES if small else PHOTO_SCALES)
+    return export_and_score(fit_ensemble(files, regions, options.ensemble, job), job)
 
 
 def _probe(files: Files) -> tuple[int, bool]:
