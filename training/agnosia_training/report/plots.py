@@ -24,6 +24,9 @@ def oscr(result: Evaluation) -> bytes:
         axes.plot(*at_threshold, "o", color=colour, clip_on=False)
     axes.set(xscale="log", xlim=(lowest, 1))
     axes.set_ylim(top=1)
+    axes.tick_params("x", which="minor", labelbottom=False)  # Within one decade, they overlap.
+    for axis in (axes.xaxis, axes.yaxis):
+        axis.set_major_formatter(lambda share, _: f"{100 * share:.4g}%")
     axes.grid(alpha=0.25)
     return _svg(axes)
 

@@ -154,6 +154,15 @@ def test_a_second_export_corrects_the_first(review, page, tmp_path):
     assert export_and_unzip() == {"0": 2, "1": 2, "Em": 10, HTML: 6}
 
 
+def test_the_first_groups_wait_until_a_new_model_has_seen_every_image(review, page):
+    unfinished = review.admin.get("/admin/review").json() | {"regrouping": 12}
+    page.route("**/admin/review", lambda route: route.fulfill(json=unfinished))
+    page.reload()
+    expect(page.locator("#sorted")).to_have_text("Grouping for the new model: 12 images to go.")
+    page.unroute_all(behavior="wait")
+    expect(page.locator("#groups b")).to_have_count(3)
+
+
 def test_it_says_how_to_turn_it_on(server, page):
     page.goto(server.url)
     unlock(page, "Review")
