@@ -1,5 +1,6 @@
 """What the benchmarks share: their data, their folder, and the way they print."""
 
+import io
 import json
 import os
 import re
@@ -10,9 +11,11 @@ import tempfile
 import time
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
 
 ROOT = Path(__file__).parents[1]
+RELEASE = "1c4dd69"
 RUNS = Path(os.environ.get("AGNOSIA_RUNS", ROOT / "runs"))
 
 
@@ -30,6 +33,18 @@ def unpacked(name: str) -> Path:
             archive.extractall(folder.with_suffix(".partial"), filter="data")
         folder.with_suffix(".partial").rename(folder)
     return folder
+
+
+@cache
+def release_environment() -> dict[str, str]:
+    """Unpack the release's code, and return the variables under which `agnosia` runs it."""
+    folder = RUNS / f"code-{RELEASE}"
+    if not folder.exists():
+        archive = subprocess.check_output(["git", "-C", ROOT, "archive", RELEASE])
+        with tarfile.open(fileobj=io.BytesIO(archive)) as files:
+            files.extractall(folder, filter="data")
+    code = f"{folder / 'service'}:{folder / 'training'}"
+    return {"PYTHONPATH": code, "AGNOSIA_CACHE": str(RUNS / f"cache-{RELEASE}")}
 
 
 def agnosia(*arguments: object, env: dict[str, str] | None = None) -> str:

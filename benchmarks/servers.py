@@ -18,8 +18,9 @@ import numpy as np
 import psutil
 
 from agnosia import Classifier
+from agnosia.model.bundle import Bundle
 from agnosia.system.hardware import cores
-from common import ROOT, RUNS, print_table, serving
+from common import RELEASE, ROOT, RUNS, print_table, release_environment, serving
 from load import Load, wrk
 from workloads import WORKLOADS, Workload
 
@@ -116,14 +117,21 @@ def peer(name: str, work: Workload, device: str, batch: int, same: bool) -> Iter
 
 
 @contextmanager
-def agnosia(work: Workload, device: str) -> Iterator[Running]:
-    with serving(work.bundle, "--device", device) as (url, pid):
+def agnosia(bundle: Path, device: str, **environment: str) -> Iterator[Running]:
+    with serving(bundle, "--device", device, **environment) as (url, pid):
         running = Running(url, pid)
         try:
             yield running
         finally:
             for process in running.processes:
                 process.resume()
+
+
+def _in_format_1(path: Path) -> Path:
+    """Copy a bundle for the first release, which ignores the manifest's newer keys."""
+    bundle, copy = Bundle.load(path), RUNS / f"{path.name}-format-1"
+    Bundle(bundle.manifest.model_copy(update={"format_version": 1}), bundle.graphs).save(copy)
+    return copy
 
 
 def _answers(running: Running, work: Workload) -> bool:
@@ -158,7 +166,10 @@ def compare(work: Workload, given: argparse.Namespace) -> None:
                     with servers[name].awake():
                         servers[name].measure(files, connections, seconds)
 
-        start("Agnosia", agnosia(work, given.device))
+        start("Agnosia", agnosia(work.bundle, given.device))
+        if given.release:
+            old = agnosia(_in_format_1(work.bundle), given.device, **release_environment())
+            start(f"Agnosia {RELEASE}", old)
         servers["Agnosia, multipart"] = Running(
             servers["Agnosia"].url, servers["Agnosia"].pid, True
         )
@@ -210,6 +221,7 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=3, help="at 16 connections")
     parser.add_argument("--seconds", type=int, default=5)
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
+    parser.add_argument("--release", action="store_true", help=f"add the server of {RELEASE}")
     given = parser.parse_args()
     for name in given.work:
         compare(Workload(name), given)

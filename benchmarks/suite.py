@@ -1,37 +1,20 @@
 """Default photo models on every kind of data, beside the first release and pytorch-ood."""
 
 import argparse
-import io
 import json
-import subprocess
-import tarfile
 from collections import defaultdict
-from functools import cache
 from pathlib import Path
 
 import numpy as np
 
 from agnosia import Classifier
 from agnosia.model.judging import accepted
-from common import ROOT, RUNS, print_table, train_once
+from common import RELEASE, RUNS, print_table, release_environment, train_once
 from detectors import measure_detectors
 from scoring import through_the_graph
 from tasks import MULTI_CLASS, Task, suite
 
-RELEASE = "1c4dd69"
 FIGURES = ["Accuracy", "AUROC", "Known rejected", "Unknown accepted", "Unrelated accepted"]
-
-
-@cache
-def release_environment() -> dict[str, str]:
-    """Unpack the release's code, and return the variables under which `agnosia` runs it."""
-    folder = RUNS / f"code-{RELEASE}"
-    if not folder.exists():
-        archive = subprocess.check_output(["git", "-C", ROOT, "archive", RELEASE])
-        with tarfile.open(fileobj=io.BytesIO(archive)) as files:
-            files.extractall(folder, filter="data")
-    code = f"{folder / 'service'}:{folder / 'training'}"
-    return {"PYTHONPATH": code, "AGNOSIA_CACHE": str(RUNS / f"cache-{RELEASE}")}
 
 
 def served(task: Task, bundle: Path) -> dict:
