@@ -78,8 +78,8 @@ def check_same(value: object) -> None:
         raise DataError("The processes differ in their images or options. Give each the same.")
 
 
-def _use_cores(own: set[int], threads: int | None = None) -> None:
-    if own:
-        os.sched_setaffinity(0, own)
+def _use_cores(allowed: set[int], threads: int | None = None) -> None:
+    if allowed:
+        os.sched_setaffinity(0, allowed)
     cores.cache_clear()
     torch.set_num_threads(threads or cores())

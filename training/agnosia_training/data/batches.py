@@ -10,6 +10,7 @@ from torch import Tensor
 from agnosia_training.data import augment, background
 from agnosia_training.data.tensors import BACKGROUND, Batch, to_images
 
+# Tuned on MNIST, against held-out letters, CIFAR-100, fonts and scribbles.
 KNOWN = 96  # Images in a batch, like the next three.
 REAL = 24
 MADE = 8  # Of each kind of made background.

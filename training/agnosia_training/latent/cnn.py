@@ -24,8 +24,10 @@ def best_regions(network: nn.Module, crops: Tensor, labels: Tensor) -> Tensor:
         logits = network(flat).logits.view(*crops.shape[:2], -1)
     network.train(was_training)
     rows = torch.arange(len(crops), device=crops.device)
-    own = logits[rows, :, labels]
-    return crops[rows, torch.where(labels[:, None] == BACKGROUND, logits.amax(2), own).argmax(1)]
+    of_label = logits[rows, :, labels]
+    return crops[
+        rows, torch.where(labels[:, None] == BACKGROUND, logits.amax(2), of_label).argmax(1)
+    ]
 
 
 def latent_batches(network: nn.Module, batches: Epoch, cut: nn.Module, warm_up: int) -> Epoch:

@@ -12,8 +12,9 @@ from agnosia.schemas.choices import Ensemble
 from agnosia_training.latent.svm import class_scores, fit_latent_svm
 from agnosia_training.networks.open_set import Activations
 
+# This project's choices, not the paper's.
 _PENALTY = 300  # C, for features of unit length.
-_SMOOTHING = 0.01
+_SMOOTHING = 0.01  # It keeps the probabilities finite where the margins make no error.
 
 
 def joined(root: Activations, part: Activations) -> Tensor:

@@ -16,9 +16,9 @@ from agnosia_training.networks.backbones import Backbone, ConvolutionalBackbone
 PHOTO_SIZE = 352  # A third of it still shows an object, at 2.5 times the cost of 224.
 PHOTO_SCALES = {1: 1, 3 / 4: 2, 1 / 2: 3, 1 / 3: 7}
 SMALL_SCALES = {3 / 4: 3}  # Tiny images have no detail to find at smaller scales.
-GRID = 3
-_ROUNDS = 6
-_NEARLY_BEST = 0.9
+GRID = 3  # Cells a side in a collage, to match the smallest scale.
+_ROUNDS = 6  # Of choosing regions and averaging them again.
+_NEARLY_BEST = 0.9  # A share of the best region's likeness.
 
 
 class SharedRegions(Backbone):

@@ -11,11 +11,11 @@ NEGATIVE = -1
 UNUSED = -2
 
 _WINDOW_SCALES = (1, 1.3, 1.6, 2, 2.4, 2.8, 3.2, 4)  # How many windows span the shorter side.
-_SEGMENTED_SIDE = 128
+_SEGMENTED_SIDE = 128  # Small, for speed.
 _SEGMENT_SCALES = (100, 300, 900)
 _LEAST_SIDE = 0.15  # Of the image's shorter side.
 _MOST_ASPECT = 3
-_CONTAINED = 0.7
+_CONTAINED = 0.7  # The paper's, like the share of negatives.
 _OVERLAPPING = 0.2
 _NEGATIVES_KEPT = 0.1
 
@@ -37,14 +37,16 @@ def segments(image: Image.Image) -> Boxes:
     found = [np.array([[0, 0, small.height, small.width]])]
     for scale in _SEGMENT_SCALES:
         labels = segmentation.felzenszwalb(np.asarray(small), scale, min_size=100)
-        own = np.array([part.bbox for part in measure.regionprops(labels + 1)])  # type: ignore[no-untyped-call]
+        boxes_found = np.array([part.bbox for part in measure.regionprops(labels + 1)])  # type: ignore[no-untyped-call]
         across, down = (
             np.dstack([labels[:, 1:], labels[:, :-1]]),
             np.dstack([labels[1:], labels[:-1]]),
         )
         touching = np.concatenate([across.reshape(-1, 2), down.reshape(-1, 2)])
-        pairs = own[np.array(np.divmod(np.unique(touching @ [len(own), 1]), len(own))).T]
-        found += [own, np.hstack([pairs[..., :2].min(1), pairs[..., 2:].max(1)])]
+        pairs = boxes_found[
+            np.array(np.divmod(np.unique(touching @ [len(boxes_found), 1]), len(boxes_found))).T
+        ]
+        found += [boxes_found, np.hstack([pairs[..., :2].min(1), pairs[..., 2:].max(1)])]
     scaled = np.concatenate(found)[:, [1, 0, 3, 2]] * np.tile(np.divide(image.size, small.size), 2)
     boxes: Boxes = np.unique(scaled.round().astype(np.int64), axis=0)
     sides = boxes[:, 2:] - boxes[:, :2]

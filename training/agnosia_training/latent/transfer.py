@@ -83,9 +83,9 @@ class Transfer:
                     self.head.eval()
                     scores = self.scores(drawn)
                     self.head.train()
-                    own = best_region_targets(scores, targets[row])
-                    chosen.append(drawn[own.any(1)])
-                    wanted.append(own[own.any(1)])
+                    region_targets = best_region_targets(scores, targets[row])
+                    chosen.append(drawn[region_targets.any(1)])
+                    wanted.append(region_targets[region_targets.any(1)])
                 if len(pixels := torch.cat(chosen)):
                     yield self._batch(pixels, torch.cat(wanted))
 

@@ -21,8 +21,8 @@ def loss_method(method: Method) -> Method:
 def entropic(logits: Tensor, labels: Tensor) -> Tensor:
     """Eq. 1: −log S_c for a sample of class c, and the mean of −log S over classes otherwise."""
     log_softmax = logits.log_softmax(-1)
-    own = log_softmax.gather(-1, labels.clamp(min=0).unsqueeze(-1)).squeeze(-1)
-    return -torch.where(labels == BACKGROUND, log_softmax.mean(-1), own)
+    of_label = log_softmax.gather(-1, labels.clamp(min=0).unsqueeze(-1)).squeeze(-1)
+    return -torch.where(labels == BACKGROUND, log_softmax.mean(-1), of_label)
 
 
 def objectosphere(

@@ -14,6 +14,8 @@ from agnosia_training.networks.small import small_network
 
 @dataclass(frozen=True)
 class Design:
+    """The defaults were tuned for `small`, on MNIST against held-out letters."""
+
     build: Callable[[InputRule, int, Method], OpenSetNetwork]
     xi: float = 20
     weight: float = 1e-3  # λ

@@ -39,13 +39,13 @@ def equalise(
     names = [block.depthwise.output[0] for block in blocks]
     engine = Engine(with_outputs(model.SerializeToString(), names), rule, "cpu")
     outputs = (engine.compute(pixels[None]) for pixels in examples)
-    peaks = [[own[name].max((0, 2, 3)) for name in names] for own in outputs]
+    peaks = [[tensors[name].max((0, 2, 3)) for name in names] for tensors in outputs]
     weights, bounds = {tensor.name: tensor for tensor in model.graph.initializer}, {}
     for (depthwise, product, readers), seen in zip(blocks, zip(*peaks, strict=True), strict=True):
         spans = _REACH + np.max(seen, 0).clip(min=_LEAST_PEAK)
         scale, name = spans.max() / spans, depthwise.name + SCALED
         inputs = [f"{name}.weight", f"{name}.bias"]
-        kernel, bias = (numpy_helper.to_array(weights[own]) for own in depthwise.input[1:])
+        kernel, bias = (numpy_helper.to_array(weights[weight]) for weight in depthwise.input[1:])
         scaled = kernel * scale[:, None, None, None], bias * scale
         model.graph.initializer.extend(map(numpy_helper.from_array, scaled, inputs))
         for tensor in (weights[reader.input[1]] for reader in readers):
@@ -68,8 +68,8 @@ def _blocks(model: onnx.ModelProto) -> Iterator[_Block]:
             users[name].append(node)
 
     def after(node: onnx.NodeProto, *kinds: str) -> list[onnx.NodeProto]:
-        own = users[node.output[0]]
-        return own if tuple(user.op_type for user in own) == kinds else []
+        consumers = users[node.output[0]]
+        return consumers if tuple(user.op_type for user in consumers) == kinds else []
 
     def grouped(node: onnx.NodeProto) -> bool:
         return any(attribute.name == "group" and attribute.i > 1 for attribute in node.attribute)

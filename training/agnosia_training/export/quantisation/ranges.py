@@ -41,13 +41,13 @@ def choose_ranges(
     samples: dict[str, list[Floats]] = {name: [] for name in sorted(tensors)}
     for pixels in examples:
         outputs = engine.compute(pixels[None])
-        for name, own in samples.items():
-            own.append(outputs[name].ravel()[:: outputs[name].size // _VALUES | 1].copy())
+        for name, sampled in samples.items():
+            sampled.append(outputs[name].ravel()[:: outputs[name].size // _VALUES | 1].copy())
 
     ranges = {}
-    for name, own in samples.items():
+    for name, sampled in samples.items():
         limits = bounds.get(name, (-np.inf, np.inf))
-        values, side = np.concatenate(own).clip(*limits), outputs[name].shape[-1]
+        values, side = np.concatenate(sampled).clip(*limits), outputs[name].shape[-1]
         if side == 1:
             low, high = (
                 _ROOM_POOLED * values.min(initial=0),

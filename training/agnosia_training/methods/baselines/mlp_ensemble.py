@@ -17,7 +17,7 @@ from agnosia.schemas.input_rule import InputRule
 from agnosia_training.data.tensors import Batch, Epoch
 from agnosia_training.networks.open_set import Activations, Head, OpenSetNetwork
 
-MEMBERS = 5
+MEMBERS = 5  # These three are as in that paper's experiments on MNIST.
 EPSILON = 0.01  # Of the pixels' range.
 _WIDTHS = (200, 200, 200)
 
@@ -53,5 +53,5 @@ class _Joined(nn.ModuleList):
 class _Mean(nn.ModuleList):
     def forward(self, features: Tensor) -> Activations:
         pairs = zip(self, features.chunk(len(self), 1), strict=True)
-        probabilities = torch.stack([head(own).logits.softmax(1) for head, own in pairs]).mean(0)
+        probabilities = torch.stack([head(part).logits.softmax(1) for head, part in pairs]).mean(0)
         return Activations(probabilities.clamp(min=1e-30).log(), features)

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from agnosia.errors import TrainingError
 from agnosia_training.networks.open_set import Activations
 
-TAIL = 20
+TAIL = 20  # Both as in the OpenMax paper.
 ALPHA = 10
 _SHIFT = 10_000  # The authors' library moves each tail's start here. It takes float64 to undo.
 
@@ -33,8 +33,8 @@ class OpenMax(nn.Module):
             raise TrainingError(
                 "OpenMax needs two correctly named images of every class. Add images or --epochs."
             )
-        self.register_buffer("means", torch.stack([own.mean(0) for own in classes]))
-        fits = [_fit_tail((own - own.mean(0)).norm(dim=1)) for own in classes]
+        self.register_buffer("means", torch.stack([members.mean(0) for members in classes]))
+        fits = [_fit_tail((members - members.mean(0)).norm(dim=1)) for members in classes]
         self.register_buffer("weibulls", torch.tensor(fits, dtype=torch.float64).T)
 
     def forward(self, embedding: Tensor) -> Activations:
