@@ -17,7 +17,7 @@ from pydantic import BaseModel
 from agnosia.calibration.thresholds import calibrate_each
 from agnosia.errors import CalibrationError, ConflictError
 from agnosia.model.bundle import Manifest, previous_manifest
-from agnosia.schemas.calibration import Calibration, Target
+from agnosia.schemas.calibration import DEFAULT_CONFIDENCE, Calibration, Target
 from agnosia.schemas.history import StoredRevision
 from agnosia.store.database import transaction
 from agnosia.store.history import ModelHistory, ModelKey
@@ -216,8 +216,10 @@ def _identity(row: Any) -> tuple[str, str]:
 def _target_of(calibration: Calibration) -> Target:
     if calibration.basis == "manual":
         raise CalibrationError("A threshold set by hand means nothing for another model's scores.")
+    # Held-out samples get that confidence unasked. The new samples then get their own default.
+    unasked = calibration.basis == "held-out" and calibration.confidence == DEFAULT_CONFIDENCE
     return Target(
         max_false_reject=calibration.max_false_reject,
         max_false_accept=calibration.max_false_accept,
-        confidence=calibration.confidence,
+        confidence=None if unasked else calibration.confidence,
     )

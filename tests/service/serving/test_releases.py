@@ -13,6 +13,7 @@ from agnosia.serving import metrics, shared_directory
 from agnosia.web import worker
 from support import (
     LETTER,
+    ROOT,
     Server,
     another_worker,
     in_process,
@@ -188,3 +189,14 @@ def test_going_back_restores_each_versions_threshold_even_if_it_was_the_bundles(
         assert active(restarted) == first
         roll_back(bundle)
         assert restarted.post("/admin/reload").json()["calibration"]["threshold"] == 2
+
+
+@pytest.mark.parametrize("asked", [{}, {"confidence": 0.8}])
+def test_a_carried_target_is_what_the_same_request_gives_the_new_model(tmp_path, bundle, asked):
+    target = {"max_false_reject": 0.2, **asked}
+    with in_process(tmp_path, bundle) as server:
+        server.post("/admin/calibrations", json=target).raise_for_status()
+        Bundle.load(ROOT / "tests/released/bundles/frozen").save(bundle)  # Cross-fitted.
+        carried = server.post("/admin/reload").json()["calibration"]
+        again = server.post("/admin/calibrations", json=target).json()
+    assert (carried["threshold"], carried["promise"]) == (again["threshold"], again["promise"])

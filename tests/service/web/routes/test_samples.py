@@ -5,10 +5,13 @@ import shutil
 import tempfile
 import unicodedata
 
+import numpy as np
 import pytest
 
 from agnosia import Classifier
 from agnosia.client import Client
+from agnosia.model.bundle import Bundle, digits_path
+from agnosia.schemas.calibration import SampleScores
 from agnosia.web import limits
 from support import (
     TOKEN,
@@ -107,3 +110,15 @@ def test_failed_uploads_give_their_slots_back(tmp_path, monkeypatch):
             assert server.post("/admin/samples", files={"known": b"PK\3\4"}).status_code == 422
         made = server.post("/admin/calibrations", files=files, data={"threshold": "1"})
         assert made.status_code == 201
+
+
+def test_a_threshold_that_would_accept_everything_is_refused(tmp_path):
+    bundle = Bundle.load(digits_path())
+    for graph in bundle.manifest.graphs.values():
+        known = np.linspace(0, 30, 60, dtype=np.float32)
+        graph.samples = SampleScores(known=known, unknown=known[:0])
+    bundle.save(tmp_path / "bundle")
+    with in_process(tmp_path, tmp_path / "bundle") as server:
+        refused = server.post("/admin/calibrations", json={"max_false_reject": 0.05})
+        assert (refused.status_code, "accept every" in refused.text) == (422, True)
+        assert len(server.get("/admin/calibrations").json()) == 1
