@@ -47,8 +47,7 @@ def read_training_data(
     if one_class and (innermost or label_column):
         raise DataError("--one-class leaves nothing for --innermost or --label-column to choose.")
     found = find_data(path, label_column)
-    if isinstance(found, Folder):
-        _without(found, path, background)
+    inside = _take_out(found, path, background) if isinstance(found, Folder) else {}
     if one_class:
         dataset = _as_one_class(found, real_name(path) if path.is_dir() else path.stem)
     else:
@@ -65,7 +64,8 @@ def read_training_data(
     if (count := len(dataset.counts)) > MAX_CLASSES:
         raise DataError(f"{path} has {count:,} classes; the limit is {MAX_CLASSES:,}.")
     for source in background:
-        dataset.background += read_unknown(find_data(source), dataset)
+        others = _not_empty(inside[source]) if source in inside else find_data(source)
+        dataset.background += read_unknown(others, dataset)
     return dataset
 
 
@@ -151,15 +151,23 @@ def _unzipped(root: Folder) -> Folder:
     return root.folders[0] if lone and root.folders[0].folders else root
 
 
-def _without(root: Folder, path: Path, background: Iterable[Path]) -> None:
-    """Take out background folders that lie among the data, so that they are background only."""
-    inside = [Path(os.path.realpath(one)) for one in background]
+def _take_out(root: Folder, path: Path, background: Iterable[Path]) -> dict[Path, Folder]:
+    """Take out background folders that lie among the data, so that they are background only.
+
+    They are returned as the tree has them, since a review export's list lies above them.
+    """
     top = Path(os.path.realpath(path))
-    paths = {
-        tuple(map(readable_name, p.relative_to(top).parts)) for p in inside if top in p.parents
+    places = {
+        source: tuple(map(readable_name, real.relative_to(top).parts))
+        for source in background
+        if top in (real := Path(os.path.realpath(source))).parents
     }
-    for above, folder in root.walk() if paths else ():
-        folder.folders = [inner for inner in folder.folders if (*above, inner.base) not in paths]
+    folders = dict(root.walk()) if places else {}
+    taken = {source: folders[place] for source, place in places.items() if place in folders}
+    for source, folder in taken.items():
+        parent = folders[places[source][:-1]]
+        parent.folders = [inner for inner in parent.folders if inner is not folder]
+    return taken
 
 
 def _as_one_class(found: Found, label: str) -> Dataset:

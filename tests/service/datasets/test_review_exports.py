@@ -64,6 +64,14 @@ def test_another_label_never_becomes_part_of_the_one_class(tmp_path):
     assert "Review labelled it 'cracked'" in "".join(dataset.remarks())
 
 
+def test_a_background_folder_among_the_classes_follows_the_export_when_named(tmp_path):
+    add(tmp_path, "cats/1.png", "dogs/1.png", "background/1.png")
+    unzip(tmp_path, {A: "background", B: "background"}, 1)
+    unzip(tmp_path, {A: "cats"}, 2)
+    dataset = read_training_data(tmp_path, [tmp_path / "background"])
+    assert (dataset.counts, len(dataset.background)) == ({"cats": 2, "dogs": 1}, 1)
+
+
 def test_a_damaged_list_is_named(tmp_path):
     (add(tmp_path, "cats/1.png") / "agnosia-review-00000000.json").write_text("{")
     with pytest.raises(DataError, match=r"00000000\.json cannot be read\. Export"):
