@@ -45,7 +45,7 @@ def test_a_rejected_product_is_found_named_learnt_and_recognised(unpacked, tmp_p
         page.keyboard.press("Enter")
         expect(page.locator("#labelled b")).to_contain_text(NEW)
         with page.expect_download() as download:
-            page.get_by_role("button", name="Export").click()
+            page.get_by_role("button", name="Export labelled images").click()
         with zipfile.ZipFile(download.value.path()) as archive:
             archive.extractall(photos)
 
@@ -58,3 +58,10 @@ def test_a_rejected_product_is_found_named_learnt_and_recognised(unpacked, tmp_p
         assert model.calibration.known_samples <= before + 2  # None of them is in the calibration.
         assert np.mean([verdict.label == NEW for verdict in client.classify_batch(fresh)]) >= 0.8
         assert np.mean([verdict.unknown for verdict in client.classify_batch(strays)]) >= 0.8
+
+        def with_an_earlier_stray():
+            earlier = {*range(1, len(rejected) + 1)}
+            groups = [{image.id for image in group.images} for group in client.review().groups]
+            return [ids for ids in groups if ids & earlier and ids - earlier]
+
+        wait_for(with_an_earlier_stray)  # Groups span the retraining.
