@@ -8,7 +8,8 @@ from hypothesis import settings
 from playwright.sync_api import sync_playwright
 
 from agnosia import Classifier
-from agnosia.model.engine import has_nvidia_driver
+from agnosia.system.hardware import has_nvidia_driver
+from cuda_stand_ins import CUDNN, PROVIDER, PretendedGpu, build
 from postgres import running_postgres
 from support import Server
 
@@ -70,6 +71,18 @@ def own_server(tmp_path):
 def postgres():
     with running_postgres() as running:
         yield running
+
+
+@pytest.fixture(scope="session")
+def stand_in_libraries(tmp_path_factory):
+    if not (PROVIDER.exists() and CUDNN.exists() and shutil.which("cc")):
+        pytest.skip("the CUDA stand-ins need x86-64 Linux, torch's cuDNN and a C compiler")
+    return build(tmp_path_factory.mktemp("stand-ins"))
+
+
+@pytest.fixture
+def pretended_gpu(stand_in_libraries, tmp_path_factory):
+    return PretendedGpu(stand_in_libraries, tmp_path_factory.mktemp("gpu"))
 
 
 @pytest.fixture

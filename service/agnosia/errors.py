@@ -48,6 +48,17 @@ class DeviceError(AgnosiaError):
     status = 503
 
 
+class CudaStartError(DeviceError):
+    """CUDA cannot be used on this machine. `cause` says why, and what to do about it."""
+
+    def __init__(self, cause: str) -> None:
+        super().__init__(cause)
+        self.cause = cause
+
+    def __str__(self) -> str:
+        return f"CUDA does not work: {self.cause} Or use --device cpu."
+
+
 class TrainingError(AgnosiaError):
     """Training or export did not give a usable model."""
 

@@ -11,13 +11,15 @@ from agnosia.errors import BundleError, DeviceError, ImageError
 from agnosia.imaging.decoding import Decoded, decode, decode_each, stack
 from agnosia.imaging.sources import Source
 from agnosia.model.bundle import Bundle, digits_path
-from agnosia.model.engine import Engine, Outputs, StartSession, has_nvidia_driver
+from agnosia.model.engine import Engine, Outputs
 from agnosia.model.judging import verdicts
 from agnosia.model.precision import REDUCED, device_for, is_faithful
+from agnosia.model.sessions import StartSession
 from agnosia.schemas.calibration import Calibration
 from agnosia.schemas.choices import Device, Precision, PrecisionChoice
 from agnosia.schemas.history import Revision
 from agnosia.schemas.verdict import Verdict
+from agnosia.system.hardware import has_nvidia_driver
 from agnosia.system.parallel import map_chunks
 
 
@@ -78,6 +80,11 @@ class Classifier:
     def distrusted(self) -> list[Precision]:
         """The graphs that were tried here, and gave other outputs than at their export."""
         return [precision for precision, engine in self._engines.items() if engine is None]
+
+    @property
+    def has_unrun_fp16(self) -> bool:
+        """Tell whether the bundle has an fp16 graph, and this machine no GPU to run it on."""
+        return "fp16" in self.manifest.graphs and not self._on_cuda()
 
     @property
     def classes(self) -> list[str]:
@@ -144,7 +151,7 @@ class Classifier:
             return self._engines[precision]
 
     def _start(self, precision: Precision) -> Engine | None:
-        device = device_for(precision, self._device)
+        device = "cuda" if precision == "fp16" else device_for(precision, self._device)
         graph, expected = self.bundle.graphs[precision], self.manifest.graphs[precision].probe
         try:
             engine = Engine(

@@ -16,8 +16,8 @@ _TOLERANCE = {"int8": 1e-3, "fp16": 1e-2}  # As a distance between embeddings of
 
 
 def device_for(precision: Precision, asked: Device) -> Device:
-    """A reduced graph runs on its own kind of device only."""
-    return "cpu" if precision == "int8" else "cuda" if precision == "fp16" else asked
+    """INT8 is for CPUs only. A CPU can also run fp16, though no faster than fp32."""
+    return "cpu" if precision == "int8" else asked
 
 
 def probe(engine: Engine) -> Floats:

@@ -5,8 +5,8 @@ import threading
 from typing import Any
 from weakref import WeakValueDictionary
 
-from agnosia.model.engine import cpu_session_in_one_arena
 from agnosia.model.graph_split import JOINT, split
+from agnosia.model.sessions import cpu_session_in_one_arena
 
 
 class SharedBackbones:

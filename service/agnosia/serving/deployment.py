@@ -11,6 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from agnosia.errors import AgnosiaError, ConflictError, UnavailableError
+from agnosia.model import cuda
 from agnosia.model.bundle import Bundle
 from agnosia.model.classifier import Classifier
 from agnosia.model.judging import accepted
@@ -123,8 +124,8 @@ class Deployment:
         self._remember()
 
     def follow_bundle(self) -> None:
-        """Load what another worker published, or load again if the engine broke."""
-        if time.monotonic() >= self._next_load:
+        """Load what another worker published, or load again if an engine on the CPU broke."""
+        if time.monotonic() >= self._next_load and not cuda.has_failed.is_set():
             with self._loading_fault.catching(Exception):
                 self._catch_up()
             failed = self._loading_fault.active
@@ -208,9 +209,10 @@ class Deployment:
         classifier, key, revision = self.served.classifier, self.served.key, self.served.revision
         engine = classifier.engine
         if before is None or engine is not before.classifier.engine:
-            reason = f" CUDA is not used: {engine.why_not_cuda}" if engine.why_not_cuda else ""
-            where = f"in {classifier.precision} on {engine.device}.{reason}"
+            where = f"in {classifier.precision} on {engine.device}."
             log.info("Serving %s (%s) %s", key.name, key.version, where)
+            if engine.cuda and engine.cuda.why_no_cuda_graphs:
+                log.warning("CUDA graphs are not used: %s", engine.cuda.why_no_cuda_graphs)
             for precision in classifier.distrusted:
                 log.warning(
                     "This machine computes the %s graph differently, so fp32 serves.", precision

@@ -1,7 +1,9 @@
 """How much of the machine this process may use."""
 
+import ctypes
 import math
 import os
+import sys
 from functools import cache
 from pathlib import Path
 
@@ -22,3 +24,16 @@ def cgroup_quota(root: Path) -> int | None:
             continue
         return math.ceil(int(quota) / int(period)) if quota.isdigit() else None
     return None
+
+
+def nvidia_driver() -> ctypes.CDLL:
+    """Load the driver's library. That starts no CUDA, so a process may still fork."""
+    return ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
+
+
+def has_nvidia_driver() -> bool:
+    try:
+        nvidia_driver()
+    except OSError:
+        return False
+    return True

@@ -9,7 +9,8 @@ from fastapi import FastAPI
 from pydantic import BaseModel, ConfigDict, Field
 from ray import serve
 
-from agnosia.errors import DataError
+from agnosia.errors import DataError, DeviceError
+from agnosia.model import cuda
 from agnosia.serving.logs import log
 from agnosia.serving.shared_directory import SharedDirectory
 from agnosia.web import limits
@@ -43,10 +44,17 @@ def application(scaling: Scaling) -> serve.Application:
     )
     @serve.ingress(lambda: _replica_app(scaling))
     class Replica:
-        pass
+        def check_health(self) -> None:
+            _check_cuda()
 
     bound: serve.Application = Replica.bind()  # type: ignore[attr-defined]
     return bound
+
+
+def _check_cuda() -> None:
+    """Ray replaces a replica whose health check raises. It pickles methods, but not this module."""
+    if cuda.has_failed.is_set():
+        raise DeviceError("CUDA has failed in this replica.")
 
 
 def _replica_app(scaling: Scaling) -> FastAPI:

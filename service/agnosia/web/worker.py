@@ -11,7 +11,7 @@ from agnosia.errors import DataError, NotFoundError
 from agnosia.imaging.memory import return_free_memory
 from agnosia.model.bundle import Bundle
 from agnosia.model.classifier import Classifier
-from agnosia.model.engine import StartSession, cpu_session
+from agnosia.model.sessions import StartSession, cpu_session
 from agnosia.serving.deployment import Deployment, publish
 from agnosia.serving.hosted_model import HostedModel
 from agnosia.serving.logs import log

@@ -6,11 +6,13 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from agnosia.errors import BundleError, DeviceError
-from agnosia.model import engine
+from agnosia.errors import BundleError
+from agnosia.model import sessions
 from agnosia.model.bundle import Bundle, digits_path
-from agnosia.model.engine import CUDA_BATCH_SIZES, Engine, has_nvidia_driver
-from agnosia.system.hardware import cgroup_quota
+from agnosia.model.cuda import BATCH_SIZES
+from agnosia.model.engine import Engine
+from agnosia.model.fixed_batches import FixedBatches
+from agnosia.system.hardware import cgroup_quota, has_nvidia_driver
 from support import characters, run
 
 BUNDLE = Bundle.load(digits_path())
@@ -20,7 +22,11 @@ without_gpu = pytest.mark.skipif(has_nvidia_driver(), reason="this machine has a
 
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
 def test_padding_to_fixed_batch_sizes_changes_no_score(device):
-    padded = Engine(GRAPH, RULE, device, batch_sizes=CUDA_BATCH_SIZES)
+    padded = Engine(GRAPH, RULE, device)
+    if device == "cpu":
+        padded.cuda = FixedBatches(sessions.cpu_session(GRAPH, 1), RULE.shape, BATCH_SIZES, device)
+        padded.max_batch = max(BATCH_SIZES)
+        assert padded.cuda.agrees_with_plain_runs()
     pixels = characters("0123456789K" * 7)[..., None]
     plain = Engine(GRAPH, RULE, "cpu")
     alone = np.concatenate([plain.run(image[None]).score for image in pixels])
@@ -31,10 +37,8 @@ def test_padding_to_fixed_batch_sizes_changes_no_score(device):
 
 
 @without_gpu
-def test_auto_falls_back_and_says_why():
-    chosen = Engine(GRAPH, RULE, "auto")
-    assert chosen.device == "cpu"
-    assert "NVIDIA driver" in chosen.why_not_cuda or "no CUDA" in chosen.why_not_cuda
+def test_without_a_driver_auto_takes_the_cpu_quietly(caplog):
+    assert (Engine(GRAPH, RULE, "auto").device, caplog.text) == ("cpu", "")
 
 
 @without_gpu
@@ -44,19 +48,11 @@ def test_serving_on_cuda_exits_with_the_cause_and_the_fix():
     assert "--device cpu" in error
 
 
-@without_gpu
-def test_a_driver_is_not_taken_for_working_cuda(monkeypatch):
-    monkeypatch.setattr(engine, "has_nvidia_driver", lambda: True)
-    with pytest.raises(DeviceError, match=r"nvidia-smi|\[gpu\]"):
-        Engine(GRAPH, RULE, "cuda")
-    assert Engine(GRAPH, RULE, "auto").device == "cpu"
-
-
 @pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc/cpuinfo")
 def test_the_slow_int8_kernels_are_used_only_where_the_fast_ones_saturate():
     flags = set(Path("/proc/cpuinfo").read_text().split())
     saturates = "avx2" in flags and not flags & {"avx512_vnni", "avx_vnni"}
-    assert engine.fast_int8_saturates() == saturates
+    assert sessions.fast_int8_saturates() == saturates
     options = Engine(GRAPH, RULE, "cpu")._session.get_session_options()
     with nullcontext() if saturates else pytest.raises(RuntimeError):
         assert options.get_session_config_entry("session.x64quantprecision") == "1"

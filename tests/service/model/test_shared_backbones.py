@@ -5,8 +5,8 @@ import pytest
 
 from agnosia import Classifier
 from agnosia.model.bundle import Bundle
-from agnosia.model.engine import cpu_session
 from agnosia.model.graph_split import split
+from agnosia.model.sessions import cpu_session
 from agnosia.model.shared_backbones import SharedBackbones
 from support import ROOT, SEVEN, in_process
 

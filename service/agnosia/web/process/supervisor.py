@@ -7,16 +7,15 @@ import multiprocessing
 import signal
 import sys
 import time
-from collections.abc import Callable
 from contextlib import ExitStack
 from multiprocessing.connection import wait
 
-from agnosia.errors import UnavailableError
-from agnosia.model.engine import has_nvidia_driver
+from agnosia.errors import CudaStartError, UnavailableError
+from agnosia.model.cuda import announce_fallback
 from agnosia.serving.logs import log, log_config
 from agnosia.serving.shared_directory import SharedDirectory
-from agnosia.system.hardware import cores
-from agnosia.web.process.sockets import listening
+from agnosia.system.hardware import cores, has_nvidia_driver
+from agnosia.web.process.sockets import Address, listening
 from agnosia.web.process.worker_main import HEARTBEAT_SECONDS, WorkerSetup, run_worker
 from agnosia.web.settings import SHORTEST_SECRET, Settings, is_guessable
 from agnosia.web.worker import prepare
@@ -24,6 +23,7 @@ from agnosia.web.worker import prepare
 _START_SECONDS = 300  # CUDA can take minutes to warm up each batch size.
 _HUNG_SECONDS = 30
 _RETRY_SECONDS = 1
+_STOP_SECONDS = 1  # For a worker that is still starting, and so has no request to finish.
 _CORES_A_WORKER = 4  # A guess at how many cores one event loop keeps busy with photos.
 _MOST_DEFAULT_WORKERS = 16  # Each holds a copy of the models. Further cores go to their threads.
 
@@ -33,6 +33,7 @@ _PROCESSES = multiprocessing.get_context("fork" if sys.platform == "linux" else 
 
 def serve(settings: Settings) -> None:
     """Serve until SIGINT or SIGTERM, then finish the accepted requests."""
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit())  # A container's first process has none.
     gc.freeze()  # Collections then skip the imported modules, and leave their memory shared.
     logging.config.dictConfig(log_config(settings.log_level))
     if settings.api_key and is_guessable(settings.api_key):
@@ -43,11 +44,25 @@ def serve(settings: Settings) -> None:
         address = stack.enter_context(listening(settings.host, settings.port))
         shared = stack.enter_context(SharedDirectory.create())
         light = all(bundle.light for bundle in prepare(settings, shared))
-        count = settings.workers or _default_workers(settings, light=light)
-        setup = WorkerSetup(settings, shared, max(cores() // count, 1), address.spread(count))
-        workers = [_WorkerProcess(setup, number) for number in range(count)]
-        stack.callback(_stop_all, workers, address.close)
+        # `auto` is settled once, so that no reload or replacement drops to the CPU later.
+        if settings.device == "auto" and has_nvidia_driver():
+            try:
+                return _run(settings.model_copy(update={"device": "cuda"}), shared, address, light)
+            except CudaStartError as error:
+                announce_fallback(error.cause)
+                settings = settings.model_copy(update={"device": "cpu"})
+        return _run(settings, shared, address, light)
+
+
+def _run(settings: Settings, shared: SharedDirectory, address: Address, light: bool) -> None:
+    count = settings.workers or _default_workers(settings, light=light)
+    setup = WorkerSetup(settings, shared, max(cores() // count, 1), address.spread(count))
+    workers = [_WorkerProcess(setup, number) for number in range(count)]
+    try:
         _supervise(workers, address.url)
+        address.close()
+    finally:
+        _stop_all(workers)
 
 
 class _WorkerProcess:
@@ -59,7 +74,8 @@ class _WorkerProcess:
 
     def start(self) -> None:
         self.reports, sender = _PROCESSES.Pipe(duplex=False)
-        self.serving, self.failure, self._silent_seconds = False, "", 0.0
+        self.serving, self._silent_seconds = False, 0.0
+        self.failure: Exception | None = None
         with sender:
             arguments = self._setup, self._number, sender
             self.process = _PROCESSES.Process(target=run_worker, args=arguments)  # type: ignore[attr-defined]
@@ -77,7 +93,7 @@ class _WorkerProcess:
         except EOFError:
             self.process.join()
         if self._silent_seconds > (_HUNG_SECONDS if self.serving else _START_SECONDS):
-            self.failure = f"It did not respond for {self._silent_seconds:.0f} s."
+            self.failure = TimeoutError(f"It did not respond for {self._silent_seconds:.0f} s.")
             self.process.kill()
             self.process.join()
         return self.process.is_alive()
@@ -87,7 +103,7 @@ class _WorkerProcess:
         code = self.process.exitcode or 0
         if code == -9 and not self.failure:
             return "It was killed, as the kernel does when memory runs out."
-        return self.failure or f"Its exit status was {code}."
+        return str(self.failure or f"Its exit status was {code}.")
 
 
 def _supervise(workers: list[_WorkerProcess], url: str) -> None:
@@ -108,8 +124,8 @@ def _supervise(workers: list[_WorkerProcess], url: str) -> None:
             if worker.check(waited) or stopping:
                 continue
             if not announced:
-                raise UnavailableError(
-                    worker.failure or f"A worker failed to start. {worker.cause_of_death()}"
+                raise worker.failure or UnavailableError(
+                    f"A worker failed to start. {worker.cause_of_death()}"
                 )
             _replace(worker)
         if not announced and all(worker.serving for worker in workers):
@@ -128,12 +144,14 @@ def _replace(worker: _WorkerProcess) -> None:
     worker.start()
 
 
-def _stop_all(workers: list[_WorkerProcess], stop_listening: Callable[[], None]) -> None:
-    stop_listening()
-    processes = [worker.process for worker in workers if worker.process]
-    for process in processes:
+def _stop_all(workers: list[_WorkerProcess]) -> None:
+    started = [(worker, worker.process) for worker in workers if worker.process]
+    for _, process in started:
         process.terminate()
-    for process in processes:
+    for worker, process in started:
+        process.join(_STOP_SECONDS)
+        if process.is_alive() and worker.check(0) and not worker.serving:
+            process.kill()
         process.join()
 
 
@@ -142,6 +160,6 @@ def _default_workers(settings: Settings, *, light: bool) -> int:
 
     A heavy one spends it outside the GIL. Its threads share one copy of the weights and one queue.
     """
-    if settings.device != "cpu" and has_nvidia_driver():
+    if settings.device == "cuda":
         return 1
     return min(cores() if light else math.ceil(cores() / _CORES_A_WORKER), _MOST_DEFAULT_WORKERS)

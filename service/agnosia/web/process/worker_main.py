@@ -15,7 +15,8 @@ from typing import NamedTuple
 import uvicorn
 
 from agnosia.errors import AgnosiaError
-from agnosia.serving.logs import log_config
+from agnosia.model import cuda
+from agnosia.serving.logs import log, log_config
 from agnosia.serving.shared_directory import SharedDirectory
 from agnosia.web.app import create_app
 from agnosia.web.process.one_write import OneWriteProtocol
@@ -33,7 +34,7 @@ class WorkerSetup(NamedTuple):
 
 
 def run_worker(setup: WorkerSetup, number: int, reports: Connection) -> None:
-    """Report why the start failed, or else an empty text at each heartbeat."""
+    """Report the error that stopped the start, or else None at each heartbeat."""
     for stop in (signal.SIGINT, signal.SIGTERM):  # Not the supervisor's handlers, after a fork.
         signal.signal(stop, signal.SIG_DFL)
     logging.config.dictConfig(log_config(setup.settings.log_level))
@@ -44,7 +45,7 @@ def run_worker(setup: WorkerSetup, number: int, reports: Connection) -> None:
     try:
         app = create_app(Worker(setup.settings, setup.shared, setup.threads))
     except (AgnosiaError, OSError) as error:
-        reports.send(str(error))
+        reports.send(error.detached() if isinstance(error, AgnosiaError) else error)
         return
     server = uvicorn.Server(
         uvicorn.Config(
@@ -73,7 +74,10 @@ def _report(server: uvicorn.Server, reports: Connection) -> None:
         time.sleep(0.005)
     with suppress(OSError):
         while _supervisor_lives() and not server.should_exit:
-            reports.send("")
+            if cuda.has_failed.is_set():
+                log.error("CUDA has failed in this worker, which stops to make way for a new one.")
+                break
+            reports.send(None)
             time.sleep(HEARTBEAT_SECONDS)
     server.should_exit = True
 

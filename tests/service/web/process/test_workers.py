@@ -5,6 +5,7 @@ import os
 import signal
 import socket
 import subprocess
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
@@ -213,3 +214,32 @@ def test_a_start_deletes_the_uploads_of_a_killed_server_and_not_those_of_a_runni
 def test_a_setting_that_would_not_do_what_was_meant_stops_the_start(variable, value, cause):
     environment = os.environ | {f"AGNOSIA_{variable}": value}
     assert cause in run("serve", "--port", 0, env=environment, status=1, timeout=60).stderr
+
+
+@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
+def test_a_signal_ends_a_start_that_hangs(tmp_path, stop):
+    """The worker ignores the signal, as one does that gets it in the instant after its fork."""
+    program = """
+import signal, time
+from agnosia.cli import main
+from agnosia.web.process import worker_main
+
+def hang(*_):
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    print("starting", flush=True)
+    time.sleep(300)
+
+worker_main.Worker = hang
+main()
+"""
+    command = [sys.executable, "-c", program, "serve", "--port", "0", "--workers", "1"]
+    options = {"env": os.environ | {"TMPDIR": str(tmp_path)}, "start_new_session": True}
+    with subprocess.Popen(command, stdout=subprocess.PIPE, **options) as server:
+        try:
+            assert server.stdout.readline() == b"starting\n"
+            server.send_signal(stop)
+            assert server.wait(30) == 0
+        finally:
+            with suppress(ProcessLookupError):
+                os.killpg(server.pid, signal.SIGKILL)
+    assert not list(tmp_path.glob("agnosia-*"))

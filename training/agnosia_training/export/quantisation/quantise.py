@@ -19,7 +19,7 @@ from onnx import numpy_helper
 
 from agnosia.errors import TrainingError
 from agnosia.imaging.decoding import Pixels
-from agnosia.model.engine import runtime
+from agnosia.model.sessions import runtime
 from agnosia.schemas.choices import Precision
 from agnosia.schemas.input_rule import InputRule
 from agnosia_training.export.graph import BACKBONE
