@@ -36,9 +36,10 @@ ADMIN_ROUTES = """POST /calibrations, GET /calibrations, POST /calibrations/{}/a
     POST /samples, GET /samples/{}, GET /samples/{}/scores, POST /reload, GET /review,
     GET /review/images/{}, POST /review/label, POST /review/delete, GET /review/export,
     GET /samples, POST /review/split"""
-V2_ROUTES = "GET , GET /ready, POST /infer"
+V2_ROUTES = "GET , GET /ready, GET /config, POST /infer"
 SERVER_ROUTES = """GET /model, GET /models, GET /models/{}, GET /health/live, GET /health/ready,
-    GET /metrics, GET /v2, GET /v2/health/live, GET /v2/health/ready"""
+    GET /metrics, GET /v2, GET /v2/health/live, GET /v2/health/ready,
+    POST /v2/repository/index"""
 ROUTES = {
     "": f"{SERVER_ROUTES}, {MODEL_ROUTES}",
     "/models/{}": MODEL_ROUTES,

@@ -77,7 +77,9 @@ def _include_routes(app: FastAPI) -> RouteTable:
     return table
 
 
-async def _http_error(_: Request, error: HTTPException) -> Response:
+async def _http_error(request: Request, error: HTTPException) -> Response:
+    if error.status_code == 404 and "/v2/" in request.url.path:
+        return error_response(404, open_inference.NOT_OFFERED)
     return error_response(error.status_code, error.detail, error.headers)
 
 

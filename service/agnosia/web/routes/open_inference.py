@@ -1,12 +1,12 @@
 """The routes of the Open Inference Protocol, version 2, which Triton and KServe clients speak."""
 
 from importlib.metadata import version
-from typing import Annotated
+from typing import Annotated, Literal
 
 import numpy as np
 from fastapi import APIRouter, Depends, Header, Request, Response
 from fastapi.concurrency import run_in_threadpool
-from pydantic import BaseModel
+from pydantic import BaseModel, ValidationError
 
 from agnosia.errors import AgnosiaError, DataError, NotFoundError
 from agnosia.model.bundle import Manifest
@@ -16,9 +16,14 @@ from agnosia.web import limits
 from agnosia.web.routes import status
 from agnosia.web.routes.classify import judge_all
 from agnosia.web.routes.openapi import ERRORS, FILE, body
-from agnosia.web.transport.admission import model_of
+from agnosia.web.transport.admission import model_of, worker_of
 from agnosia.web.transport.policy import Policy
 from agnosia.web.transport.tensors import InferResponse, Tensor, TensorMetadata, read_request
+
+NOT_OFFERED = (
+    "This server does not offer that. It has the health, metadata and infer routes, a model's "
+    "config, and the repository's index."
+)
 
 _HEADER_LENGTH = "Inference-Header-Content-Length"
 _SCALARS = {
@@ -38,15 +43,47 @@ server_router = APIRouter(responses=ERRORS)
 class ServerMetadata(BaseModel):
     name: str = "agnosia"
     version: str
-    extensions: list[str] = ["binary_tensor_data"]
+    extensions: list[str] = ["binary_tensor_data", "model_configuration"]
 
 
 class ModelMetadata(BaseModel):
     name: str
     versions: list[str]
-    platform: str = "agnosia"
+    platform: str = "onnx_onnxv1"
     inputs: list[TensorMetadata]
     outputs: list[TensorMetadata]
+
+
+class TensorConfig(BaseModel):
+    name: str
+    data_type: str
+    dims: list[int]
+
+    @classmethod
+    def of(cls, tensor: TensorMetadata) -> "TensorConfig":
+        kind = "STRING" if tensor.datatype == "BYTES" else tensor.datatype
+        return cls(name=tensor.name, data_type=f"TYPE_{kind}", dims=tensor.shape)
+
+
+class ModelConfig(BaseModel):
+    """In Triton's words. With no `max_batch_size`, `dims` include the batch."""
+
+    name: str
+    platform: str = "onnxruntime_onnx"
+    backend: str = "onnxruntime"
+    max_batch_size: int = 0
+    input: list[TensorConfig]
+    output: list[TensorConfig]
+
+
+class IndexRequest(BaseModel):
+    ready: bool | None = None
+
+
+class IndexEntry(BaseModel):
+    name: str
+    version: str
+    state: Literal["READY", "UNAVAILABLE"]
 
 
 async def _manifest(request: Request) -> Manifest:
@@ -78,6 +115,29 @@ async def server_ready(request: Request) -> dict[str, bool]:
     return {"ready": True}
 
 
+@server_router.post(
+    "/v2/repository/index",
+    openapi_extra={
+        "requestBody": {"content": {"application/json": {"schema": {"type": "object"}}}}
+    },
+)
+async def repository_index(request: Request) -> list[IndexEntry]:
+    """List the models, or with `{"ready": true}` only those that are ready."""
+    try:  # Triton's client sends no Content-Type, so FastAPI would not parse this.
+        asked = IndexRequest.model_validate_json(await request.body() or b"{}")
+    except ValidationError as error:
+        raise DataError('Send no body, or {"ready": true}.') from error
+    return [
+        IndexEntry(
+            name=model.name,
+            version=model.deployment.served.key.version,
+            state="READY" if model.deployment.ready else "UNAVAILABLE",
+        )
+        for model in worker_of(request).models
+        if model.deployment.ready or not asked.ready
+    ]
+
+
 @router.get("/ready")
 async def model_ready(request: Request, manifest: Named) -> dict[str, str | bool]:
     status.check_ready(model_of(request))
@@ -97,6 +157,13 @@ async def model_metadata(manifest: Named) -> ModelMetadata:
     )
 
 
+@router.get("/config")
+async def model_config(manifest: Named) -> ModelConfig:
+    described = await model_metadata(manifest)
+    inputs, outputs = ([*map(TensorConfig.of, ts)] for ts in (described.inputs, described.outputs))
+    return ModelConfig(name=manifest.name, input=inputs, output=outputs)
+
+
 @router.post(
     "/infer",
     response_model=InferResponse,
@@ -108,15 +175,15 @@ async def model_metadata(manifest: Named) -> ModelMetadata:
         }
     ),
 )
-@Policy(body_bytes=limits.BATCH_BYTES, queued=True)
+@Policy(body_bytes=limits.BATCH_BYTES, queued=True, compressed=True)
 async def infer(
     request: Request,
     manifest: Named,
     header_length: Annotated[int | None, Header(alias=_HEADER_LENGTH, ge=0)] = None,
 ) -> Response:
-    """Classify the encoded files in the BYTES input `image`. One bad image fails the request."""
+    """Classify the input `image`: BYTES files or UINT8 pixels. One bad image fails them all."""
     asked, images = await run_in_threadpool(read_request, await request.body(), header_length)
-    wanted = {output.name: output.parameters.binary_data for output in asked.outputs or ()}
+    wanted = {output.name: output.parameters.binary_data for output in asked.outputs}
     if strange := wanted.keys() - (names := _tensors([], manifest).keys()):
         raise DataError(f"There is no output {strange.pop()!r}. They are {', '.join(names)}.")
 

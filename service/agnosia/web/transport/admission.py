@@ -13,11 +13,12 @@ from fastapi import Request
 from starlette.requests import ClientDisconnect
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from agnosia.errors import AgnosiaError, BusyError, DataError, SlowClientError, TooLargeError
+from agnosia.errors import AgnosiaError, BusyError, SlowClientError, TooLargeError
 from agnosia.serving.hosted_model import Admitted, HostedModel
 from agnosia.serving.logs import log
 from agnosia.web import limits
 from agnosia.web.transport.authentication import refusal
+from agnosia.web.transport.compression import decompressing
 from agnosia.web.transport.deadlines import BodyDeadlines
 from agnosia.web.transport.policy import Policy, Route, RouteTable
 from agnosia.web.transport.responses import error_response
@@ -25,7 +26,6 @@ from agnosia.web.worker import Worker
 
 _MODEL = "agnosia.model"
 _REQUEST_ID = re.compile(rb"[\w.:-]{1,128}")
-_COMPRESSION = re.compile(rb"\b(gzip|deflate|br|zstd|compress)\b", re.IGNORECASE)
 _CLIENT_LEFT = 499  # As nginx logs it.
 
 
@@ -103,7 +103,7 @@ class AdmissionMiddleware:
         if declared > limit:
             raise _too_large(limit)
         if b"content-encoding" in headers:
-            _refuse_compression(headers[b"content-encoding"])
+            receive = decompressing(receive, headers[b"content-encoding"], route.policy)
         if admitted and (
             admitted.requests >= limits.QUEUED_REQUESTS or self._holds_too_much(admitted, declared)
         ):
@@ -154,14 +154,6 @@ def _body_limit(policy: Policy, headers: dict[bytes, bytes]) -> int:
     if policy.form_bytes and headers.get(b"content-type", b"").lower().startswith(b"multipart/"):
         return policy.form_bytes
     return policy.body_bytes
-
-
-def _refuse_compression(encoding: bytes) -> None:
-    if found := _COMPRESSION.search(encoding):
-        raise DataError(
-            f"The body has Content-Encoding {found[0].decode().lower()}. "
-            "Send it without compression: images have their own."
-        )
 
 
 def _too_large(limit: int) -> TooLargeError:

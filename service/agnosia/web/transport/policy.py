@@ -22,6 +22,7 @@ class Policy:
     body_bytes: int = limits.JSON_BYTES
     form_bytes: int | None = None  # For a multipart body, if that may be larger.
     queued: bool = False  # It classifies, and takes a place in its model's queue.
+    compressed: bool = False  # Its body may come in gzip or deflate. Limits apply once inflated.
     quiet: bool = False  # It is polled, so its successes are logged at the debug level only.
     # Its endpoint takes just the request, and is called without FastAPI's routing, which would
     # add a fifth to the CPU time of a request for a 28×28 image.
