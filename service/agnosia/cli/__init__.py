@@ -1,5 +1,6 @@
 """The `agnosia` command. The web server and the training code are imported only when they run."""
 
+import io
 import sys
 
 import typer
@@ -27,6 +28,10 @@ for command in (serve, inspect, train, classify, calibrate, evaluate, compare, r
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # Windows would redirect in its code page.
+        sys.stdout.reconfigure(
+            encoding=None if sys.stdout.isatty() else "utf-8", errors="backslashreplace"
+        )
     try:
         app()
     except (AgnosiaError, OSError) as error:

@@ -8,7 +8,7 @@ import re
 import shutil
 from pathlib import Path
 
-from agnosia.system.files import write_atomically
+from agnosia.system.files import despite_readers, write_atomically
 
 MANIFEST = "manifest.json"
 GRAPH_FILE = r"^graph-[0-9a-f]{12}\.onnx$"
@@ -35,13 +35,13 @@ def tidy(folder: Path) -> None:
     manifest, outgoing = _manifest_in(folder), folder / _OUTGOING
     if _manifest_in(outgoing) not in (b"", manifest):
         if (folder / PREVIOUS).exists():
-            shutil.rmtree(folder / PREVIOUS)
-        outgoing.rename(folder / PREVIOUS)
+            despite_readers(shutil.rmtree, folder / PREVIOUS)
+        despite_readers(outgoing.rename, folder / PREVIOUS)
     shutil.rmtree(outgoing, ignore_errors=True)
     for file in folder.iterdir():
         unused = re.match(GRAPH_FILE, file.name) and file.name.encode() not in manifest
         if unused or re.match(_PARTIAL_FILE, file.name):
-            file.unlink()
+            despite_readers(file.unlink)
 
 
 def holds_foreign_files(previous: Path) -> bool:

@@ -18,7 +18,7 @@ from filelock import FileLock
 from agnosia.model.bundle import Bundle, Manifest, read_manifest
 from agnosia.schemas.choices import Precision
 from agnosia.store.succession import Registration
-from agnosia.system.files import folder_lock, write_atomically
+from agnosia.system.files import despite_readers, folder_lock, write_atomically
 
 _PREFIX = "agnosia-"
 _REGISTRATION = "registration.json"
@@ -101,7 +101,7 @@ class SharedModel:
             for name, content in (bundle.files() | {"pointer": folder.name.encode()}).items():
                 write_atomically(folder / name, content)
             yield folder.name
-            (folder / "pointer").replace(self._pointer)
+            despite_readers((folder / "pointer").replace, self._pointer)
         except BaseException:
             shutil.rmtree(folder, ignore_errors=True)
             raise

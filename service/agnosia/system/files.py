@@ -3,12 +3,16 @@
 import os
 import secrets
 import sys
-from collections.abc import Iterator
+import time
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 if sys.platform != "win32":
     import fcntl
+
+_WINDOWS_FILE_IN_USE = (5, 32)  # Access denied, and sharing violation.
+_PAUSES = [0.01 * 2**n for n in range(9)]  # Five seconds in all.
 
 
 def write_atomically(
@@ -32,12 +36,24 @@ def write_atomically(
             if nameless is not None:
                 # Only with a descriptor for its source does Python follow the link.
                 os.link(f"/proc/self/fd/{nameless}", partial, src_dir_fd=nameless)
-        partial.replace(path)
+        despite_readers(partial.replace, path)
     except OSError as error:
         raise OSError(error.errno, error.strerror, str(path)) from error
     finally:
         with suppress(OSError):
             partial.unlink()
+
+
+def despite_readers(change: Callable[..., object], *paths: Path) -> None:
+    """Rename or delete. Windows refuses while a reader or a virus scanner has the file open."""
+    for pause in [*_PAUSES, None]:
+        try:
+            change(*paths)
+            return
+        except PermissionError as error:
+            if pause is None or getattr(error, "winerror", None) not in _WINDOWS_FILE_IN_USE:
+                raise
+            time.sleep(pause)
 
 
 @contextmanager
