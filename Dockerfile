@@ -3,7 +3,7 @@ ARG BASE=python:3.12-slim
 
 FROM ${BASE} AS build
 WORKDIR /src
-COPY pyproject.toml README.md ./
+COPY pyproject.toml README.md THIRD-PARTY-NOTICES.md ./
 COPY service service
 COPY training training
 COPY models/digits models/digits
@@ -23,6 +23,7 @@ RUN version=$(/opt/agnosia/bin/pip show onnxruntime-gpu 2>/dev/null | sed -n 's/
 FROM ${BASE} AS runtime
 RUN useradd --uid 10001 --no-create-home agnosia \
     && install -d -o agnosia /state
+COPY THIRD-PARTY-NOTICES.md /usr/share/doc/agnosia/
 ENV PATH=/opt/agnosia/bin:$PATH \
     AGNOSIA_HOST=0.0.0.0 \
     AGNOSIA_PORT=8000 \
@@ -36,7 +37,10 @@ ENTRYPOINT ["agnosia"]
 CMD ["serve"]
 
 FROM runtime AS gpu
-ENV AGNOSIA_DEVICE=cuda NVIDIA_DRIVER_CAPABILITIES=compute,utility
+# GKE mounts the driver under /usr/local/nvidia, and leaves it to the image to look there.
+ENV AGNOSIA_DEVICE=cuda \
+    NVIDIA_DRIVER_CAPABILITIES=compute,utility \
+    LD_LIBRARY_PATH=/usr/local/nvidia/lib64:/usr/local/nvidia/lib
 COPY --from=build-gpu /opt/agnosia /opt/agnosia
 
 FROM runtime AS cpu

@@ -41,6 +41,7 @@ def test_an_installed_copy_serves_outside_the_checkout_without_torch(tmp_path, w
     shutil.rmtree(source)
 
     assert not list(tmp_path.glob("env/lib/*/site-packages/torch"))
+    assert list(tmp_path.glob("env/lib/*/site-packages/agnosia/THIRD-PARTY-NOTICES.md"))
     with Server(tmp_path, command=[tmp_path / "env/bin/agnosia"], bundle=False) as server:
         assert server.classify()["label"] == "7"
         assert [server.client.get(p).status_code for p in ("/", "/console/main.js")] == [200, 200]

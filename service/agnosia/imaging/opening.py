@@ -4,7 +4,7 @@ import threading
 from functools import cache
 from typing import IO, Any
 
-import pi_heif
+import pillow_heif
 from PIL import Image, UnidentifiedImageError
 
 from agnosia.errors import ImageError, TooLargeError, UnsupportedImageError
@@ -65,7 +65,7 @@ def _prepare_pillow() -> None:
 
     Raising it would take the host program's protection away, so its check is wrapped instead.
     """
-    pi_heif.register_heif_opener(thumbnails=False)
+    pillow_heif.register_heif_opener(thumbnails=False)
     hosts_check = Image._decompression_bomb_check
 
     def check(size: tuple[int, int], **options: Any) -> None:
