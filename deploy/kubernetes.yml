@@ -10,6 +10,9 @@ kind: Deployment
 metadata:
   name: agnosia
 spec:
+  strategy:
+    # An old pod makes way first, so a rollout needs no spare GPU. The others go on serving.
+    rollingUpdate: {maxSurge: 0, maxUnavailable: 1}
   selector:
     matchLabels: {app: agnosia}
   template:
@@ -35,7 +38,7 @@ spec:
           ports:
             - {name: http, containerPort: 8000}
           resources:
-            requests: {cpu: "4", memory: 4Gi}
+            requests: {cpu: "4", memory: 4Gi, ephemeral-storage: 16Gi}
             limits: {cpu: "4", memory: 8Gi, nvidia.com/gpu: 1}
           startupProbe:
             httpGet: {path: /health/ready, port: http}
@@ -63,7 +66,9 @@ spec:
         - name: models
           persistentVolumeClaim: {claimName: agnosia-models, readOnly: true}
         - name: tmp
-          emptyDir: {}
+          # A copy of the bundles, and uploaded samples. A pod that holds more is evicted, so
+          # raise this, and the request above, before uploading larger sample sets.
+          emptyDir: {sizeLimit: 16Gi}
 ---
 apiVersion: v1
 kind: Service
