@@ -58,8 +58,9 @@ class Manifest(BaseModel):
     group_distance: float = Field(gt=0)
     graphs: dict[Precision, Graph]
     seen: StoredDigests  # Sorted.
-    # Since format 2. A bundle of format 1 is written back without the key.
+    # Since format 2. A bundle of format 1 is written back without these keys.
     fingerprints: Fingerprints | None = Field(None, exclude_if=lambda value: value is None)
+    backbone_licence: str | None = Field(None, exclude_if=lambda value: value is None)
 
     @field_validator("graphs")
     @classmethod

@@ -16,6 +16,7 @@ class Model(BaseModel):
     method: Method
     score_rule: ScoreRule
     backbone: str
+    backbone_licence: str | None = Field(None, description="Of its pretrained weights, if known.")
     ensemble: Ensemble | None
     input: InputRule
     device: Literal["cpu", "cuda"]

@@ -66,6 +66,7 @@ def describe(model: HostedModel) -> Model:
         method=manifest.method,
         score_rule=manifest.score_rule,
         backbone=manifest.backbone,
+        backbone_licence=manifest.backbone_licence,
         ensemble=manifest.ensemble,
         input=manifest.input,
         device=served.classifier.engine.device,
