@@ -1,6 +1,8 @@
 """Load a pretrained timm model as a backbone."""
 
 import logging
+import re
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -8,6 +10,7 @@ import torch
 
 from agnosia.errors import DataError
 from agnosia.schemas.input_rule import InputRule
+from agnosia.system.progress import Reporter
 from agnosia_training.networks.backbones import (
     ConvolutionalBackbone,
     TimmBackbone,
@@ -18,9 +21,11 @@ DEFAULT_BACKBONE = "tf_efficientnetv2_s.in21k"
 SECOND_BACKBONE = "vit_small_patch14_reg4_dinov2.lvd142m"  # Better at shapes, worse at colours.
 DEFAULT_SIZE = 224
 
+_HUB_PREFIXES = ("hf-hub:", "hf_hub:")
+
 
 def load_backbone(name: str, rule: InputRule) -> TimmBackbone:
-    """Load a timm name, a folder in timm's hub layout, or a weights file named after its model."""
+    """Load a timm or hf-hub: name, a folder in timm's layout, or a file named after its model."""
     model = _create(name, rule.size).eval()
     try:
         with torch.no_grad():
@@ -34,17 +39,19 @@ def load_backbone(name: str, rule: InputRule) -> TimmBackbone:
 def _create(name: str, size: int) -> Any:
     import timm  # Slow to import, and networks from scratch do without it.
 
-    logging.getLogger("huggingface_hub").setLevel(logging.ERROR)
     path = Path(name)
     settings: dict[str, Any] = {"pretrained": True, "num_classes": 0}
     if path.is_file() and timm.is_model(path.stem):
         name, settings["pretrained_cfg_overlay"] = path.stem, {"file": name, "custom_load": False}
     elif (folder := path.parent if path.is_file() else path).joinpath("config.json").is_file():
         name = f"local-dir:{folder}"
-    elif not timm.is_model(name):
+    elif timm.is_model(name) or name.startswith(_HUB_PREFIXES):
+        _report_download(name)
+    else:
         raise DataError(
-            f"{name!r} is not a backbone. Give `small`, a timm name such as {DEFAULT_BACKBONE}, a "
-            "weights file named after its timm model, or a folder with timm's config.json."
+            f"{name!r} is not a backbone. Give `small`, a timm name such as {DEFAULT_BACKBONE}, "
+            "hf-hub:OWNER/MODEL, a weights file named after its timm model, or a folder with "
+            "timm's config.json."
         )
     try:
         model: Any = timm.create_model(name, **settings)
@@ -57,3 +64,27 @@ def _create(name: str, size: int) -> Any:
             "Without a network, give --backbone a local file."
         ) from error
     return model
+
+
+def _report_download(name: str) -> None:
+    """Say that a download begins, and let its retries through. The hub's client draws the bar."""
+    import timm
+    from huggingface_hub import try_to_load_from_cache
+
+    for handler in logging.getLogger("huggingface_hub").handlers:
+        handler.addFilter(_is_about_a_failure)
+    with suppress(RuntimeError, ValueError):  # Loading it will say what is wrong with the name.
+        on_hub = name.partition(":")[2] or timm.get_pretrained_cfg_value(name, "hf_hub_id") or ""
+        repository, _, revision = on_hub.partition("@")
+        files = "model.safetensors", "pytorch_model.bin", "open_clip_model.safetensors"
+        cached = (try_to_load_from_cache(repository, f, revision=revision or None) for f in files)
+        if repository and not any(isinstance(path, str) for path in cached):
+            Reporter().say(
+                f"Downloading {repository} from the Hugging Face hub. This is done once."
+            )
+
+
+def _is_about_a_failure(record: logging.LogRecord) -> bool:
+    """The hub's other warnings are advice for its own users, such as to get a token."""
+    failure = re.search(r"thrown while|Retry|Error while downloading", record.getMessage())
+    return record.levelno >= logging.ERROR or bool(failure)
