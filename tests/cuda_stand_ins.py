@@ -13,6 +13,7 @@ from collections import defaultdict
 from importlib.util import find_spec
 from pathlib import Path
 
+from agnosia.model.bundle import read_manifest
 from agnosia.model.engine import Engine
 from agnosia.model.sessions import runtime
 from agnosia.schemas.input_rule import InputRule
@@ -86,6 +87,17 @@ class PretendedGpu:
     def threads_that(self, call):
         """Give the thread of each `pin`, `unpin`, `capture` or `replay` so far."""
         return re.findall(rf"^(?:{call}) (\d+)$", self._calls.read_text(), re.MULTILINE)
+
+    def check_bundles(self, *folders):
+        manifests = {folder: read_manifest(folder) for folder in folders}
+        self.check_graphs(
+            *(
+                (folder / graph.file, manifest.input)
+                for folder, manifest in manifests.items()
+                for precision, graph in manifest.graphs.items()
+                if precision != "int8"
+            )
+        )
 
     def check_graphs(self, *graphs):
         """Each (file, input rule) must compute wholly on CUDA, and replay as a CUDA graph."""

@@ -1,5 +1,6 @@
 """Calibrate a recipe's graphs, and make a bundle of those that agree with fp32."""
 
+import re
 from collections.abc import Sequence
 
 import numpy as np
@@ -20,9 +21,12 @@ from agnosia_training.methods.scores import score_rule
 from agnosia_training.options import Options
 from agnosia_training.recipes.job import Trained
 
+# Among the licences that timm names. Apple's AMLR and SEER's are for research only.
+_NON_COMMERCIAL = re.compile(r"\bnc\b|non-?commercial|research|amlr|seer", re.IGNORECASE)
+
 
 def make_bundle(trained: Trained, options: Options) -> tuple[Bundle, list[str]]:
-    """Also return a line on each quantised graph. Timing plays no part in which are kept."""
+    """Also return lines on the quantised graphs and the licence. No timing decides what is kept."""
     corpus, known = trained.corpus, trained.fp32.known
     labels = corpus.labels[trained.rows]
     counted = distinct(
@@ -52,8 +56,16 @@ def make_bundle(trained: Trained, options: Options) -> tuple[Bundle, list[str]]:
         if agreement.close:
             entry.probe = probe(engine)
             entries[precision], graphs[precision] = entry, scored.graph
-        outcome = f"serves on {engine.device}" if agreement.close else "is not used"
-        notes.append(f"Speed: {precision} {outcome}: {agreement}.")
+        if agreement.close and precision == "fp16" and engine.device == "cpu":
+            notes.append("Speed: fp16 was made on the CPU, and serves on a GPU that reproduces it.")
+        else:
+            outcome = f"serves on {engine.device}" if agreement.close else "is not used"
+            notes.append(f"Speed: {precision} {outcome}: {agreement}.")
+    if _NON_COMMERCIAL.search(trained.backbone_licence or ""):
+        notes.append(
+            f"Licence: the bundle holds {trained.backbone}, whose licence is non-commercial "
+            f"({trained.backbone_licence}). For commercial use, choose another --backbone."
+        )
 
     manifest = Manifest(
         name=options.out.resolve().name.encode(errors="replace").decode(),
@@ -62,6 +74,7 @@ def make_bundle(trained: Trained, options: Options) -> tuple[Bundle, list[str]]:
         method=options.method,
         score_rule=score_rule(options.method),
         backbone=trained.backbone,
+        backbone_licence=trained.backbone_licence,
         ensemble=options.ensemble,
         background_classes=corpus.background_classes,
         duplicate_distance=trained.duplicate_distance,

@@ -6,7 +6,6 @@ from agnosia.datasets.reading import read_training_data
 from agnosia.errors import DataError
 from agnosia.evaluation.trial import Trial
 from agnosia.model.bundle import check_destination
-from agnosia.model.engine import has_nvidia_driver
 from agnosia.schemas.choices import Precision
 from agnosia.schemas.left_out import LeftOut
 from agnosia.system.destinations import check_writable_folder
@@ -72,7 +71,5 @@ def find_files(options: Options, reporter: Reporter) -> Files:
 
 
 def _quantised(options: Options) -> list[Precision]:
-    """INT8 is for CPUs. fp16 is for CUDA, and can only be checked there."""
-    if options.precision == "fp32":
-        return []
-    return ["int8", "fp16"] if options.device != "cpu" and has_nvidia_driver() else ["int8"]
+    """INT8 is for CPUs, and fp16 for CUDA. A bundle may be served on either."""
+    return [] if options.precision == "fp32" else ["int8", "fp16"]

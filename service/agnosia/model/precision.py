@@ -12,7 +12,7 @@ from agnosia.schemas.arrays import Floats
 from agnosia.schemas.choices import Device, Precision
 
 REDUCED: dict[str, Precision] = {"cpu": "int8", "cuda": "fp16"}  # For each device.
-_TOLERANCE = {"int8": 1e-3, "fp16": 1e-2}  # As a distance between embeddings of length 1.
+TOLERANCE = {"int8": 1e-3, "fp16": 1e-2}  # As a distance between embeddings of length 1.
 
 
 def device_for(precision: Precision, asked: Device) -> Device:
@@ -33,4 +33,4 @@ def probe(engine: Engine) -> Floats:
 def is_faithful(engine: Engine, precision: Precision, expected: Floats | None) -> bool:
     if expected is None:
         return precision == "fp32"
-    return bool(np.linalg.norm(probe(engine) - expected) <= _TOLERANCE[precision])
+    return bool(np.linalg.norm(probe(engine) - expected) <= TOLERANCE[precision])

@@ -31,10 +31,7 @@ def with_fp16(path, probe_scale):
 
 def test_the_first_releases_graphs_compute_on_cuda_and_replay(pretended_gpu):
     folders = [*(ROOT / "tests/released/bundles").iterdir(), ROOT / "models/digits-latent"]
-    manifests = {folder: read_manifest(folder) for folder in folders}
-    pretended_gpu.check_graphs(
-        *((folder / own.graphs["fp32"].file, own.input) for folder, own in manifests.items())
-    )
+    pretended_gpu.check_bundles(*folders)
 
 
 def test_a_server_records_each_size_once_and_replays_it_on_one_thread(pretended_gpu, tmp_path):

@@ -98,7 +98,7 @@ def test_a_reduced_graph_is_kept_only_if_in_agreement(
         monkeypatch.setattr(whole_network, "quantise", lambda *a: quantise(*a[:3], a[3] * 0))
     outcome = train(Options(known=known, out=tmp_path / "m", epochs=12, device=device), Reporter())
     model = Classifier.load(tmp_path / "m", device)
-    assert model.precision == served
+    assert (model.precision, "fp16" in model.manifest.graphs) == (served, True)
     assert ("int8 is not used: it gives" in "".join(outcome.summary)) == (served == "fp32")
     # The threshold rests on the served graph's own scores.
     own = [v.score for v in model.classify_many(s.source for s in outcome.trial.known.samples)]

@@ -1,9 +1,11 @@
 """One contract for every kind of backbone, on tiny networks with random weights."""
 
 import numpy as np
+import onnx
 import pytest
 import timm
 import torch
+from onnx import TensorProto
 
 from agnosia.model.engine import Engine
 from agnosia.schemas.input_rule import InputRule
@@ -11,6 +13,7 @@ from agnosia.system.progress import Reporter
 from agnosia_training.data.tensors import to_images
 from agnosia_training.export.backbone_graphs import backbone_graph
 from agnosia_training.export.graph import concatenate_backbones
+from agnosia_training.export.quantisation.quantise import quantise
 from agnosia_training.latent.photos import SMALL_SCALES, SharedRegions
 from agnosia_training.networks.backbones import (
     ConvolutionalBackbone,
@@ -54,6 +57,27 @@ def test_a_backbone_embeds_each_image_by_itself_and_its_graph_agrees(backbones, 
     graph = concatenate_backbones(*graphs) if kind == "both" else graphs[0]
     pooled = Engine(graph, backbone.rule, "cpu").compute(PIXELS)["pooled"]
     np.testing.assert_allclose(pooled, together, atol=1e-4)
+
+
+def test_joined_backbones_go_to_fp16_without_the_pooling_between_them(backbones):
+    halves = [backbone_graph(backbones[kind], Reporter()) for kind in ("cnn", "transformer")]
+    graph = quantise(full := concatenate_backbones(*halves), "fp16", RULE, PIXELS[:0])
+    ours, theirs = (Engine(g, RULE, "cpu").compute(PIXELS)["pooled"] for g in (graph, full))
+    assert 0 < np.abs(ours - theirs).max() < 5e-3
+    model = onnx.shape_inference.infer_shapes(onnx.load_from_string(graph))
+    types = {value.name: value.type.tensor_type.elem_type for value in model.graph.value_info}
+    in_fp16 = {n.op_type for n in model.graph.node if types.get(n.output[0]) == TensorProto.FLOAT16}
+    assert {"Conv", "MatMul"} <= in_fp16
+    assert "ReduceL2" in {node.op_type for node in model.graph.node} - in_fp16
+
+
+def test_every_kind_of_backbone_computes_on_cuda_and_replays(backbones, pretended_gpu, tmp_path):
+    halves = [backbone_graph(backbones[kind], Reporter()) for kind in ("cnn", "transformer")]
+    graphs = [concatenate_backbones(*halves), backbone_graph(backbones["regions"], Reporter())]
+    graphs += [quantise(graph, "fp16", RULE, PIXELS[:0]) for graph in graphs]
+    for number, graph in enumerate(graphs):
+        (tmp_path / f"{number}.onnx").write_bytes(graph)
+    pretended_gpu.check_graphs(*((file, RULE) for file in tmp_path.iterdir()))
 
 
 def test_a_cached_graph_is_used_until_a_weight_changes(backbones, capsys):

@@ -10,10 +10,12 @@ from PIL import Image, ImageDraw, ImageFilter
 
 from agnosia import Classifier
 from agnosia.errors import DataError
+from agnosia.imaging.decoding import decode_all
+from agnosia.model.engine import Engine
 from agnosia.system.progress import Reporter
 from agnosia_training.options import Options
 from agnosia_training.pipeline import train
-from support import run
+from support import in_process, run
 
 BACKBONE = "resnet18.a1_in1k"
 HTML = "<img src=x onerror=alert(1)>"
@@ -128,6 +130,7 @@ def test_five_images_a_class_are_enough(tmp_path, things):
     model, summary = fit(album(tmp_path / "in", dict.fromkeys(things, 5)))
     assert model.calibration.max_false_reject == pytest.approx(1 / (5 * len(things) + 1), abs=1e-3)
     assert "Promising 5% needs 19" in summary
+    assert (model.manifest.backbone_licence, "Licence" in summary) == ("apache-2.0", False)
     assert share(model, things[0], things[0]) >= 0.6
     assert share(model, HTML, None) >= 0.9
 
@@ -170,6 +173,26 @@ def test_fine_tuning_changes_the_backbone_and_holds_images_out(tmp_path, device)
     assert share(model, "синий", "синий") >= 0.7
 
 
+def test_a_cpu_makes_fp16_and_a_non_commercial_backbone_is_named(tmp_path, pretended_gpu):
+    torch.manual_seed(0)
+    network = timm.create_model("test_resnet")
+    network.pretrained_cfg["license"] = "cc-by-nc-4.0"
+    timm.models.save_for_hf(network, tmp_path / "backbone", safe_serialization=True)
+    root = album(tmp_path / "in", {"red triangle": 30, "синий": 30})
+    model, summary = fit(root, backbone=str(tmp_path / "backbone"), precision="auto", device="cpu")
+    assert "licence is non-commercial (cc-by-nc-4.0)" in summary
+    with in_process(tmp_path, tmp_path / "model") as client:
+        assert client.get("/model").json()["backbone_licence"] == "cc-by-nc-4.0"
+
+    assert "fp16 was made on the CPU" in summary
+    graphs, rule = model.manifest.graphs, model.manifest.input
+    assert graphs["fp16"].calibration == graphs["fp32"].calibration
+    pixels, _ = decode_all(photos("синий", 20, 1), rule)
+    half, full = (Engine(model.bundle.graphs[p], rule, "cpu").run(pixels) for p in ("fp16", "fp32"))
+    np.testing.assert_allclose(half.score, full.score, atol=0.02 * model.calibration.threshold)
+    pretended_gpu.check_bundles(tmp_path / "model")
+
+
 def test_a_backbone_loads_from_a_local_file_whose_path_stays_out_of_the_bundle(tmp_path):
     file = tmp_path / f"{BACKBONE}.pth"
     torch.save(timm.create_model(BACKBONE, pretrained=True).state_dict(), file)
@@ -204,7 +227,7 @@ def test_real_groceries_train_on_the_default_backbone_and_give_a_report(unpacked
     assert rejected <= 10
 
 
-def test_a_latent_ensemble_points_at_the_object_in_the_upright_original(tmp_path):
+def test_a_latent_ensemble_points_at_the_object_in_the_upright_original(tmp_path, request):
     root = album(tmp_path / "in", {"red triangle": 26, "синий": 26})
     # INT8 must order the scores as fp32 does, which takes photos that differ in how easy they are.
     for thing in ("red triangle", "синий"):
@@ -235,3 +258,4 @@ def test_a_latent_ensemble_points_at_the_object_in_the_upright_original(tmp_path
             True,
         )
         assert box.width * box.height <= 0.3 * 600 * 450
+    request.getfixturevalue("pretended_gpu").check_bundles(tmp_path / "model")

@@ -114,9 +114,10 @@ def test_an_unsupported_target_is_refused_before_training(sets, tmp_path):
 @pytest.mark.parametrize(
     ("backbone", "ensemble"), [("nin", None), ("resnet18-1024", None), ("small", "latent")]
 )
-def test_other_networks_learn_from_scratch_too(sets, tmp_path, backbone, ensemble):
+def test_other_networks_learn_from_scratch_too(sets, tmp_path, request, backbone, ensemble):
     options = {"backbone": backbone, "ensemble": ensemble, "epochs": 6}
     train(Options(known=sets / "known.npz", out=tmp_path / "m", **options), Reporter())
     verdicts = list(Classifier.load(tmp_path / "m").classify_many(NEW))
     assert np.mean([v.closest == c for v, c in zip(verdicts, "047" * 30, strict=True)]) > 0.9
     assert {verdict.region and verdict.region.width for verdict in verdicts} == {ensemble and 24}
+    request.getfixturevalue("pretended_gpu").check_bundles(tmp_path / "m")

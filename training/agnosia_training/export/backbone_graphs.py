@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from agnosia.imaging.decoding import decode_all
-from agnosia.model.engine import runtime
+from agnosia.model.sessions import runtime
 from agnosia.schemas.choices import Precision
 from agnosia.schemas.input_rule import InputRule
 from agnosia.system.progress import Reporter
@@ -47,14 +47,16 @@ def quantised_backbone_graph(
     folder = cache_folder() / "quantised" / cache_key(graph, *tools)
     lists = (read_cached(file) for file in sorted(folder.glob("*.examples")))
     earlier = (np.frombuffer(content, np.uint64) for content in lists if content)
-    fresh = np.sort(corpus.digests)[:EXAMPLES]  # Digests are hashes, so this is a random choice.
+    # Digests are hashes, so this is a random choice. fp16 has no ranges, and needs no images.
+    fresh = np.sort(corpus.digests)[: EXAMPLES if precision == "int8" else 0]
     examples = next(
         (digests for digests in earlier if np.isin(digests, corpus.digests).all()), fresh
     )
 
     file = folder / cache_key(examples.tobytes())
     if (quantised := read_cached(file)) is None:
-        reporter.say(f"Exporting the backbone in {precision}. This is done once for these images.")
+        once = "once for these images" if len(examples) else "once"
+        reporter.say(f"Exporting the backbone in {precision}. This is done {once}.")
         samples = corpus.pick(np.isin(corpus.digests, examples))
         pixels, _ = decode_all((sample.source for sample in samples), rule)
         write_cached(file, quantised := quantise(graph, precision, rule, pixels))

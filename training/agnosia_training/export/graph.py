@@ -26,6 +26,7 @@ from agnosia_training.networks.open_set import OpenSetNetwork
 
 CHECKED_BATCH_SIZES = (1, 2, 7)
 BACKBONE = "backbone."  # The prefix of the names of the backbone's nodes.
+SECOND_PREFIX = f"{BACKBONE}second."
 
 
 class Exported(NamedTuple):
@@ -93,7 +94,7 @@ def export(
 def concatenate_backbones(first: bytes, second: bytes) -> bytes:
     """Return one graph that gives both backbones' embeddings of its pixels, end to end."""
     model, other = map(onnx.load_from_string, (first, second))
-    other = compose.add_prefix(other, f"{BACKBONE}second.", rename_inputs=False)
+    other = compose.add_prefix(other, SECOND_PREFIX, rename_inputs=False)
     graph, halves = model.graph, [f"{BACKBONE}first.pooled", other.graph.output[0].name]
     for node in graph.node:
         node.output[:] = [halves[0] if name == "pooled" else name for name in node.output]

@@ -44,6 +44,7 @@ class Extractor:
     ) -> None:
         self.graph, self.rule, self._reporter = graph, rule, reporter
         self._engine = Engine(graph, rule, device)
+        self.device = self._engine.device
         rounding = b""
         if quantised:
             noise = np.random.default_rng(0).integers(256, size=(1, *rule.shape), dtype=np.uint8)
@@ -57,8 +58,7 @@ class Extractor:
         readable = [result for result in results if isinstance(result, Embedded)]
         cached = sum(result.was_cached for result in readable)
         self._reporter.say(
-            f"Features: {len(readable) - cached:,} computed on {self._engine.device}, "
-            f"{cached:,} cached."
+            f"Features: {len(readable) - cached:,} computed on {self.device}, {cached:,} cached."
         )
         corpus, kept = screen(files, errors, [r.digest for r in readable], self._reporter)
         return corpus, np.stack([readable[row].embedding for row in kept])

@@ -44,6 +44,7 @@ class TimmBackbone(Backbone):
         config = model.pretrained_cfg
         super().__init__(".".join(filter(None, (config["architecture"], config.get("tag")))), rule)
         self.model = model.eval()
+        self.licence: str | None = config.get("license")
         self.register_buffer("mean", torch.tensor(config["mean"]).view(-1, 1, 1))
         self.register_buffer("deviation", torch.tensor(config["std"]).view(-1, 1, 1))
 
@@ -99,6 +100,12 @@ class JoinedBackbones(Backbone):
 
     def forward(self, images: Tensor) -> Tensor:
         return torch.cat([self.first(images), self.second(images)], 1)
+
+
+def licence_of(network: nn.Module) -> str | None:
+    """Name the licences of the pretrained weights in a network, as timm records them."""
+    pretrained = (part for part in network.modules() if isinstance(part, TimmBackbone))
+    return " AND ".join(dict.fromkeys(part.licence or "unknown" for part in pretrained)) or None
 
 
 def _pool(features: Tensor, boxes: Tensor) -> Tensor:

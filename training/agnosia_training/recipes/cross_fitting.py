@@ -7,9 +7,9 @@ from typing import Protocol
 import numpy as np
 from torch import nn
 
-from agnosia.errors import AgnosiaError
+from agnosia.errors import AgnosiaError, TrainingError
 from agnosia.imaging.decoding import decode_all
-from agnosia.model.precision import device_for
+from agnosia.model.precision import TOLERANCE, device_for
 from agnosia.model.sketches import sketch
 from agnosia.schemas.arrays import Floats, Indexes
 from agnosia.schemas.choices import Method, Precision
@@ -25,7 +25,7 @@ from agnosia_training.features.extractor import Extractor, whole_images
 from agnosia_training.methods.head.settings import LIKENESS_ONLY, settings_for_breadth
 from agnosia_training.methods.head.suspects import Suspect, find_suspects
 from agnosia_training.methods.head.validation import CrossFitted, FoldHead, Validation, cross_fit
-from agnosia_training.networks.backbones import Backbone, JoinedBackbones
+from agnosia_training.networks.backbones import Backbone, JoinedBackbones, licence_of
 from agnosia_training.networks.open_set import OpenSetNetwork
 from agnosia_training.recipes.job import LEFT_OUT_CLASSES, Job, Trained, nothing_to_hold_out
 
@@ -120,8 +120,8 @@ def set_suspects_aside(validation: Validation, folds: Indexes) -> tuple[Validati
 def export_and_score(model: FrozenModel, job: Job) -> Trained:
     """Join the head to the extractor's graph, and to quantised versions of that."""
     backbone, extractor, corpus = model.backbone, model.extractor, model.corpus
-    rule, some = backbone.rule, corpus.samples[:: max(len(corpus.samples) // 10, 1)]
-    pixels, _ = decode_all((sample.source for sample in some), rule)
+    rule, some = backbone.rule, slice(None, None, max(len(corpus.samples) // 10, 1))
+    pixels, _ = decode_all((sample.source for sample in corpus.samples[some]), rule)
     network = OpenSetNetwork(backbone, model.head)
     exported = export(network, job.method, rule, pixels, extractor.graph)
     sketches = sketch(whole_images(model.embeddings))
@@ -135,8 +135,14 @@ def export_and_score(model: FrozenModel, job: Job) -> Trained:
             graph = quantised_backbone_graph(extractor.graph, precision, rule, corpus, job.reporter)
             device = device_for(precision, job.device)
             other = Extractor(graph, rule, device, job.reporter, quantised=True)
-            rounded, whole = other.embeddings(corpus.samples), join(graph, exported.head)
-            quantised[precision], _ = _score(model, whole, rounded, sketches)
+            whole = join(graph, exported.head)
+            if precision == "fp16" and other.device == "cpu":
+                # A CPU computes fp16 in float32. A pass over every image would only repeat fp32's.
+                _check_alike(other.embeddings(corpus.samples[some]), sketches[some])
+                quantised[precision] = replace(full, graph=whole)
+            else:
+                rounded = other.embeddings(corpus.samples)
+                quantised[precision], _ = _score(model, whole, rounded, sketches)
         except AgnosiaError as error:
             quantised[precision] = error
     return Trained(
@@ -144,6 +150,7 @@ def export_and_score(model: FrozenModel, job: Job) -> Trained:
         quantised=quantised,
         rule=rule,
         backbone=backbone.name,
+        backbone_licence=licence_of(backbone),
         corpus=corpus,
         seen=np.ones(len(corpus.samples), bool),
         basis="cross-fitted",
@@ -151,6 +158,12 @@ def export_and_score(model: FrozenModel, job: Job) -> Trained:
         duplicate_distance=duplicate_distance(sketches[corpus.known], corpus.labels[corpus.known]),
         suspects=model.suspects,
     )
+
+
+def _check_alike(embeddings: Floats, expected_sketches: Floats) -> None:
+    moved = np.linalg.norm(sketch(whole_images(embeddings)) - expected_sketches, axis=1).max()
+    if not moved <= TOLERANCE["fp16"]:
+        raise TrainingError(f"It moves an image's embedding by {moved:.1%} of its length.")
 
 
 def _score(

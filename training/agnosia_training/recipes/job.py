@@ -37,6 +37,7 @@ class Trained:
     quantised: Mapping[Precision, ScoredGraph | AgnosiaError]
     rule: InputRule
     backbone: str
+    backbone_licence: str | None
     corpus: Corpus
     seen: Mask  # The corpus's images that the graph was trained on.
     basis: Basis

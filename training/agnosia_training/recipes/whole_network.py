@@ -23,6 +23,7 @@ from agnosia_training.data.groups import duplicate_distance, hold_out
 from agnosia_training.export.agreement import FEWEST_IMAGES, ScoredGraph
 from agnosia_training.export.graph import export
 from agnosia_training.export.quantisation.quantise import EXAMPLES, quantise
+from agnosia_training.networks.backbones import licence_of
 from agnosia_training.networks.open_set import OpenSetNetwork
 from agnosia_training.recipes.job import HELD_BACKGROUND, Job, Trained, nothing_to_hold_out
 
@@ -105,6 +106,7 @@ def export_and_score(
         quantised=quantised,
         rule=rule,
         backbone=backbone,
+        backbone_licence=licence_of(network),
         corpus=corpus,
         seen=parts.trained,
         basis="held-out",

@@ -22,7 +22,7 @@ from agnosia.imaging.decoding import Pixels
 from agnosia.model.sessions import runtime
 from agnosia.schemas.choices import Precision
 from agnosia.schemas.input_rule import InputRule
-from agnosia_training.export.graph import BACKBONE
+from agnosia_training.export.graph import BACKBONE, SECOND_PREFIX
 from agnosia_training.export.quantisation import rewrites
 from agnosia_training.export.quantisation.equalise import equalise
 from agnosia_training.export.quantisation.ranges import choose_ranges
@@ -47,7 +47,10 @@ def _to_fp16(model: onnx.ModelProto) -> bytes:
     from onnxruntime.transformers.float16 import convert_float_to_float16
     from onnxruntime.transformers.onnx_model import OnnxModel
 
-    inner = {node.name for node in _trunk(model)}
+    # Between two joined backbones lie the first's pooling and lengths, which could overflow.
+    second = [node for node in model.graph.node if node.name.startswith(SECOND_PREFIX)]
+    first = [node for node in model.graph.node if not node.name.startswith(SECOND_PREFIX)]
+    inner = {node.name for nodes in (first, second) if nodes for node in _trunk(model, nodes)}
     kept = [node.name for node in model.graph.node if node.name not in inner]
     model = convert_float_to_float16(model, keep_io_types=True, node_block_list=kept)
     editor = OnnxModel(model)
@@ -89,26 +92,26 @@ def _to_int8(model: onnx.ModelProto, rule: InputRule, examples: Pixels) -> bytes
     return graph
 
 
-def _trunk(model: onnx.ModelProto) -> list[onnx.NodeProto]:
+def _trunk(model: onnx.ModelProto, nodes: list[onnx.NodeProto]) -> list[onnx.NodeProto]:
     """Return the nodes from the first layer with weights to the last."""
     weights = {tensor.name: tensor for tensor in model.graph.initializer}
     layers = [
         number
-        for number, node in enumerate(model.graph.node)
+        for number, node in enumerate(nodes)
         if node.name.startswith(BACKBONE)
         and node.op_type in ("Conv", "MatMul", "Gemm")
         and node.input[1] in weights
         and (node.op_type == "Conv" or numpy_helper.to_array(weights[node.input[1]]).min() < 0)
     ]  # A product with no negative weight is a pooling window.
-    return list(model.graph.node[layers[0] : layers[-1] + 1])
+    return nodes[layers[0] : layers[-1] + 1]
 
 
 def _backbone_nodes(model: onnx.ModelProto, rule: InputRule) -> list[onnx.NodeProto]:
     """Take a convolutional trunk whole. In a transformer, only products with weights are safe."""
-    trunk, weights = _trunk(model), {tensor.name for tensor in model.graph.initializer}
+    nodes = list(model.graph.node)
+    trunk, weights = _trunk(model, nodes), {tensor.name for tensor in model.graph.initializer}
     if any(node.op_type == "LayerNormalization" for node in trunk):
         return [node for node in trunk if node.op_type == "MatMul" and node.input[1] in weights]
-    nodes = list(model.graph.node)
     convolutions = [nodes.index(node) for node in trunk if node.op_type == "Conv"]
     if rule.channels == 1:  # On one channel, the first is five times as fast in float32.
         del convolutions[:1]
