@@ -1,6 +1,6 @@
 """The service as a Ray Serve application: each replica is one worker of the same FastAPI app.
 
-serve run agnosia.web.ray_serve:application max_replicas=8 gpus=0.25
+docs/scaling.md has the commands.
 """
 
 from contextlib import ExitStack

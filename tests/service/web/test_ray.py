@@ -2,7 +2,9 @@
 
 import json
 import os
+import re
 import secrets
+import shlex
 import subprocess
 import sys
 import tempfile
@@ -16,6 +18,7 @@ import pytest
 
 from agnosia import ServiceError
 from agnosia.client import Client
+from agnosia.model.bundle import digits_path
 from postgres import running_postgres
 from support import ROOT, SEVEN, TOKEN, wait_for
 
@@ -25,21 +28,43 @@ def test_a_cluster_shares_revisions_and_outlives_a_node():
     isolated = ["unshare", "--net", "--pid", "--fork", "--kill-child", "--mount-proc"]
     if subprocess.run([*isolated, "true"], capture_output=True).returncode:
         pytest.skip("this user cannot make a network namespace")
-    environment = os.environ | {"PYTHONPATH": str(ROOT / "tests")}
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join([str(ROOT / "tests"), *sys.path])}
     done = subprocess.run([*isolated, sys.executable, __file__], env=environment, timeout=600)
     assert done.returncode == 0
 
 
-def ray(program, *arguments, **env):
+def documented_commands(database):
+    """Take the exports of the docs' recipe, and return its `ray` and `serve` commands."""
+    page = (ROOT / "docs/scaling.md").read_text()
+    recipe = re.search(r"## Ray Serve.*?```sh\n(.*?)```", page, re.DOTALL)[1]
+    for blank, value in {
+        "/models/my-model": str(digits_path()),
+        "postgresql://...": shlex.quote(database),
+        "RAY_AUTH_TOKEN=...": f"RAY_AUTH_TOKEN={secrets.token_hex(32)}",
+        "=...": f"={TOKEN}",
+        "HEAD": "127.0.0.1",
+    }.items():
+        recipe = recipe.replace(blank, value)
+    lines = [shlex.split(line, comments=True) for line in recipe.splitlines()]
+    os.environ.update(w.split("=", 1) for first, *rest in lines if first == "export" for w in rest)
+    return [line for line in lines if line[0] in ("ray", "serve")]
+
+
+def ray(program, *arguments, stdout=None, **env):
     command = [Path(sys.executable).with_name(program), *arguments]
-    return subprocess.Popen(command, env=os.environ | env)
+    return subprocess.Popen(
+        command, stdout=stdout, env=os.environ | env | {"PYTHONUNBUFFERED": "1"}
+    )
 
 
-def start_node(folder, *arguments):
+def start_node(folder, command):
     """Its replica keeps its totals under `folder`, which shows what each node has answered."""
     folder.mkdir()
-    options = "--num-cpus=1", "--node-ip-address=127.0.0.1", "--object-store-memory=100000000"
-    return ray("ray", "start", "--block", *options, *arguments, TMPDIR=str(folder))
+    small = "--num-cpus=1", "--node-ip-address=127.0.0.1", "--object-store-memory=100000000"
+    with (folder / "log").open("w") as log:
+        node = ray(*command, "--block", *small, stdout=log, TMPDIR=str(folder))
+    wait_for(lambda: "Ray runtime started" in (folder / "log").read_text(), 180)
+    return node
 
 
 def answered(folder):
@@ -67,20 +92,15 @@ def answers(client):
 
 
 def run_cluster(root, database):
-    os.environ.update(
-        AGNOSIA_DATABASE=database,
-        AGNOSIA_ADMIN_TOKEN=TOKEN,
-        AGNOSIA_LOG_LEVEL="warning",
-        RAY_AUTH_TOKEN=secrets.token_hex(32),
-        RAY_USAGE_STATS_ENABLED="0",
-        RAY_TMPDIR=str(root),
-    )
+    start_head, start_worker, *deploy = documented_commands(database)
+    os.environ.update(AGNOSIA_LOG_LEVEL="warning", RAY_TMPDIR=str(root))
+    os.environ["RAY_SERVE_PROXY_READY_CHECK_TIMEOUT_S"] = "60"  # Two nodes share few cores here.
     folders = root / "head", root / "worker"
-    start_node(folders[0], "--head", "--port=6379", "--include-dashboard=false")
-    wait_for(lambda: (root / "ray/ray_current_cluster").exists(), 120)
-    worker = start_node(folders[1], "--address=127.0.0.1:6379")
-    application = "agnosia.web.ray_serve:application", "min_replicas=2", "max_replicas=2"
-    assert ray("serve", "run", "--non-blocking", "--address=auto", *application).wait() == 0
+    start_node(folders[0], start_head)
+    assert "Usage stats collection is disabled" in (folders[0] / "log").read_text()
+    worker = start_node(folders[1], start_worker)
+    assert [ray(*command).wait() for command in deploy] == [0, 0]
+    assert ("0.0.0.0", 8000) in [c.laddr for c in psutil.net_connections() if c.status == "LISTEN"]
 
     with Client("http://127.0.0.1:8000", TOKEN, trust_env=False, timeout=20) as client:
         wait_for(lambda: answers(client), 120)
