@@ -20,12 +20,11 @@ lint: $(DEV)/installed
 	$(DEV)/bin/mypy
 	$(DEV)/bin/lint-imports
 
-# Every check that needs an NVIDIA GPU, then the timings on it.
+# Every check that needs an NVIDIA GPU, then its agreement with the CPU and its speed beside peers.
 test-gpu: $(DEV)/installed
 	nvidia-smi
 	$(DEV)/bin/pytest -m gpu
-	$(DEV)/bin/python benchmarks/servers.py --device cuda
-	$(DEV)/bin/python benchmarks/interfaces.py --device cuda
+	$(DEV)/bin/python benchmarks/gpu.py
 
 # A Ray cluster of two nodes, in a network namespace of its own. It needs root and PostgreSQL.
 test-ray: $(DEV)/installed
