@@ -43,7 +43,9 @@ def release_environment() -> dict[str, str]:
         archive = subprocess.check_output(["git", "-C", ROOT, "archive", RELEASE])
         with tarfile.open(fileobj=io.BytesIO(archive)) as files:
             files.extractall(folder, filter="data")
-    code = f"{folder / 'service'}:{folder / 'training'}"
+        install = ["install", "--quiet", "--no-deps", "--target", folder / "extra", "pi-heif"]
+        subprocess.run([sys.executable, "-m", "pip", *install], check=True)  # Only it needs this.
+    code = os.pathsep.join(str(folder / part) for part in ("service", "training", "extra"))
     return {"PYTHONPATH": code, "AGNOSIA_CACHE": str(RUNS / f"cache-{RELEASE}")}
 
 

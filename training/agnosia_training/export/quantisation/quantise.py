@@ -16,6 +16,7 @@ from pathlib import Path
 import numpy as np
 import onnx
 from onnx import numpy_helper
+from onnxscript.optimizer import remove_unused_nodes
 
 from agnosia.errors import TrainingError
 from agnosia.imaging.decoding import Pixels
@@ -66,7 +67,7 @@ def _to_int8(model: onnx.ModelProto, rule: InputRule, examples: Pixels) -> bytes
     rewrites.fold_norms_after_pooling(model)
     rewrites.means_as_pooling(model)
     rewrites.widen_input_constants(model, rule)
-    rewrites.drop_unused_weights(model)
+    remove_unused_nodes(model)  # And the weights that the folding replaced.
     bounds = equalise(model, rule, examples)
     nodes = _backbone_nodes(model, rule) + _feature_layers(model)
     if not nodes:
@@ -82,7 +83,7 @@ def _to_int8(model: onnx.ModelProto, rule: InputRule, examples: Pixels) -> bytes
             activation_type=QuantType.QUInt8,
             nodes_to_quantize=[node.name for node in nodes],
             extra_options={
-                "TensorQuantOverrides": {name: [own] for name, own in ranges.items()},
+                "TensorQuantOverrides": {name: [limits] for name, limits in ranges.items()},
                 "OpTypesToExcludeOutputQuantization": ["Gemm"],
             },
         )

@@ -64,10 +64,3 @@ def widen_input_constants(model: onnx.ModelProto, rule: InputRule) -> None:
         if tensor.name in early and tensor.dims == [rule.channels, 1, 1]:
             row = numpy_helper.to_array(tensor).repeat(rule.size, 2)
             tensor.CopyFrom(numpy_helper.from_array(row, tensor.name))
-
-
-def drop_unused_weights(model: onnx.ModelProto) -> None:
-    used = {name for node in model.graph.node for name in node.input}
-    for number in reversed(range(len(model.graph.initializer))):
-        if model.graph.initializer[number].name not in used:
-            del model.graph.initializer[number]
