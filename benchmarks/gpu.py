@@ -42,7 +42,7 @@ def speed(work: Workload, given: argparse.Namespace) -> list:
     expected = [
         v.closest for v in Classifier.load(work.bundle, "cpu").classify_many(work.files[:8])
     ]
-    starters = {"Agnosia": agnosia(work, given.device)}
+    starters = {"Agnosia": agnosia(work.bundle, given.device)}
     starters |= {name: peer(name, work, given.device, _PEER_BATCH, False) for name in given.peers}
     rates = {}
     for name, starter in starters.items():

@@ -82,12 +82,13 @@ class Running:
 
 
 def peers_python(device: str) -> Path:
-    if not (RUNS / "peers/installed").exists():
+    installed = RUNS / "peers" / ("installed-cuda" if device == "cuda" else "installed")
+    if not installed.exists():
         subprocess.run([sys.executable, "-m", "venv", RUNS / "peers"], check=True)
         ours = f"{ROOT}[gpu]" if device == "cuda" else ROOT
         install = ["install", "--quiet", "-r", FOLDER / "requirements.txt", "--editable", ours]
         subprocess.run([RUNS / "peers/bin/pip", *install], check=True)
-        (RUNS / "peers/installed").touch()
+        installed.touch()
     return RUNS / "peers/bin/python"
 
 
