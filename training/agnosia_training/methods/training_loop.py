@@ -5,6 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
@@ -17,7 +18,6 @@ from agnosia_training.compute.device import mixed_precision, precision
 from agnosia_training.data.tensors import Epoch
 
 _WARM_UP = 0.1  # The share of the steps over which the learning rate rises. It then falls to 0.
-_FEWEST_STEPS = 11  # OneCycleLR needs a warm-up longer than one step.
 
 
 @dataclass(frozen=True)
@@ -45,17 +45,11 @@ def fit(
     parameters = [parameter for parameter in network.parameters() if parameter.requires_grad]
     device = parameters[0].device
     total = schedule.epochs * schedule.steps
-    optimizer = torch.optim.AdamW(parameters, weight_decay=schedule.weight_decay, fused=True)
-    ramp = torch.optim.lr_scheduler.OneCycleLR(
-        optimizer,
-        schedule.learning_rate,
-        max(total, _FEWEST_STEPS),
-        pct_start=_WARM_UP,
-        anneal_strategy="linear",
-        div_factor=max(_WARM_UP * total, 1),  # So both slopes start or end one step from 0.
-        final_div_factor=(1 - _WARM_UP) / _WARM_UP,
-        cycle_momentum=False,
+    optimizer = torch.optim.AdamW(
+        parameters, schedule.learning_rate, weight_decay=schedule.weight_decay, fused=True
     )
+    corners = [-1, _WARM_UP * total - 1, _WARM_UP * total, total], [0, 1, 1, 0]
+    ramp = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda s: float(np.interp(s, *corners)))
     scaler = torch.amp.GradScaler(device.type, enabled=precision(device) == torch.float16)
 
     distributed.check_same(checkpoint.name)
