@@ -8,7 +8,7 @@ from onnx import helper, utils
 
 from agnosia import Classifier
 from agnosia.datasets.samples import Sample
-from agnosia.model.engine import runtime
+from agnosia.model.sessions import runtime
 from agnosia.system.progress import Reporter
 from agnosia_training.features.extractor import Extractor
 
