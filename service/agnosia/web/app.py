@@ -3,11 +3,13 @@
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from importlib.metadata import version
+from typing import Any
 
 from fastapi import APIRouter, Depends, FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.middleware.cors import CORSMiddleware
 from starlette.exceptions import HTTPException
+from starlette.types import ASGIApp
 
 from agnosia.errors import describe_faults
 from agnosia.web import console
@@ -32,6 +34,15 @@ _MODEL_ROUTERS: list[tuple[APIRouter, str | None, str]] = [
 ]
 
 
+class _App(FastAPI):
+    def build_middleware_stack(self) -> ASGIApp:
+        """Start at our middleware. FastAPI's outer ones handle errors and limits, as it does."""
+        stack: Any = super().build_middleware_stack()
+        while not isinstance(stack, (CORSMiddleware, AdmissionMiddleware)):
+            stack = stack.app
+        return stack
+
+
 def create_app(worker: Worker) -> FastAPI:
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
@@ -39,7 +50,7 @@ def create_app(worker: Worker) -> FastAPI:
         yield
         worker.stop()
 
-    app = FastAPI(
+    app = _App(
         title="Agnosia",
         version=version("agnosia"),
         lifespan=lifespan,
