@@ -34,7 +34,6 @@ def train(options: Options, reporter: Reporter) -> Outcome:
         raise DataError("The report shows your images, so it must not go inside the bundle.")
     check_report_path(report)
     check_writable_folder(out, "--out")
-    check_writable_folder(report.parent, "--report")
     files = find_files(options, reporter)
 
     job = Job(options.method, options.seed, options.device, _quantised(options), reporter)

@@ -19,7 +19,6 @@ from agnosia.evaluation.report_file import check_report_path
 from agnosia.evaluation.trial import Evaluation, run_trial
 from agnosia.model.classifier import Classifier
 from agnosia.schemas.stats import Separation
-from agnosia.system.destinations import check_writable_folder
 from agnosia.system.progress import Reporter
 
 _RULES: tuple[ComparedRule, ...] = get_args(ComparedRule)
@@ -53,7 +52,6 @@ def evaluate(
     if report:
         with training_extra():
             from agnosia_training.report import write_report
-        check_writable_folder(report.parent, "--report")
         check_report_path(report)
     reporter = Reporter()
     sets = [*(unknown or ()), *(more_unknown or ())]

@@ -15,9 +15,9 @@ _THUMBNAIL_SIDE = 160
 
 
 def check_report_path(path: Path) -> None:
+    check_writable_folder(path.parent, "--report")
     if path.is_dir():
         raise DataError(f"The report cannot be written to {path}. Choose another --report.")
-    check_writable_folder(path.parent, "--report")
     if path.exists() and path.suffix.lower() not in (".html", ".htm"):
         raise DataError(f"{path} exists and is not an HTML file. Choose another --report.")
 
