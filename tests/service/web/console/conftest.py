@@ -1,4 +1,5 @@
 import shutil
+from urllib.parse import urlsplit
 
 import pytest
 from playwright.sync_api import sync_playwright
@@ -20,14 +21,16 @@ def chromium():
 def page(chromium):
     """A page that must stay free of faults, of injected markup and of other hosts."""
     with chromium.new_context() as context:
-        page, faults, urls = context.new_page(), [], []
+        page, faults, urls, visited = context.new_page(), [], [], []
+        page.on("framenavigated", lambda frame: visited.append(frame.url))
         page.on("pageerror", lambda error: faults.append(error))
         page.on("console", lambda one: "Security Policy" in one.text and faults.append(one.text))
         page.on("request", lambda request: urls.append(request.url))
         yield page
         assert page.locator("img[src=x]").count() == 0
     assert not faults
-    assert all(url.removeprefix("blob:").startswith("http://127.0.0.1:") for url in urls)
+    servers = tuple(f"http://127.0.0.1:{urlsplit(url).port}/" for url in visited)
+    assert all(url.removeprefix("blob:").startswith(servers) for url in urls)
 
 
 @pytest.fixture
