@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from agnosia.errors import BundleError
-from agnosia.model import sessions
+from agnosia.model import cuda, sessions
 from agnosia.model.bundle import Bundle, digits_path
 from agnosia.model.cuda import BATCH_SIZES
 from agnosia.model.engine import Engine
@@ -21,17 +21,20 @@ without_gpu = pytest.mark.skipif(has_nvidia_driver(), reason="this machine has a
 
 
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
-def test_padding_to_fixed_batch_sizes_changes_no_score(device):
-    padded = Engine(GRAPH, RULE, device)
+def test_padding_to_fixed_batch_sizes_changes_no_score(device, monkeypatch):
+    if device == "cpu":  # The buffers are on the CPU, and threads still take turns as on CUDA.
+        batches = FixedBatches(sessions.cpu_session(GRAPH, 1), RULE.shape, BATCH_SIZES, device)
+        monkeypatch.setattr(cuda, "_load_libraries", lambda: None)
+        monkeypatch.setattr(cuda, "_start", lambda *_, **__: batches)
+        monkeypatch.setattr(cuda, "_pin", lambda _: None)
+    padded = Engine(GRAPH, RULE, "cuda")
     if device == "cpu":
-        padded.cuda = FixedBatches(sessions.cpu_session(GRAPH, 1), RULE.shape, BATCH_SIZES, device)
-        padded.max_batch = max(BATCH_SIZES)
-        assert padded.cuda.agrees_with_plain_runs()
+        assert padded.cuda.why_no_cuda_graphs is None
     pixels = characters("0123456789K" * 7)[..., None]
     plain = Engine(GRAPH, RULE, "cpu")
     alone = np.concatenate([plain.run(image[None]).score for image in pixels])
     results = {count: padded.run(pixels[-count:]) for count in (1, 5, 8, 9, 33, 77, 3)}
-    assert padded.device == device
+    assert padded.device == "cuda"
     for count, outputs in results.items():  # Later runs have not overwritten earlier results.
         np.testing.assert_allclose(outputs.score, alone[-count:], rtol=1e-4, atol=1e-4)
 
