@@ -2,14 +2,14 @@
 import { readFileSync } from "node:fs";
 import { join } from "node:path";
 import sharp from "sharp";
-import { resize, upright } from "./resize.mjs";
+import { prepare } from "./resize.mjs";
 
 process.env.ORT_DISABLE_TELEMETRY = "1"; // It must be set before ONNX Runtime is loaded.
 const { InferenceSession, Tensor } = await import("onnxruntime-node");
 
 const [bundle, ...files] = process.argv.slice(2);
 const { input, classes, graphs } = JSON.parse(readFileSync(join(bundle, "manifest.json")));
-if (input.fit !== "stretch") throw new Error(`This example lacks the input rule '${input.fit}'.`);
+if (input.fit === "glyph") throw new Error("This example lacks the input rule 'glyph'.");
 const session = await InferenceSession.create(join(bundle, graphs.fp32.file));
 const { threshold } = graphs.fp32.calibration;
 
@@ -17,8 +17,8 @@ for (const file of files) {
   const image = sharp(file).flatten({ background: "white" }).toColourspace("srgb");
   const { orientation } = await image.metadata();
   const { data, info } = await image.raw().toBuffer({ resolveWithObject: true });
-  const rgb = upright(resize(data, info.width, info.height, input.size), input.size, orientation);
-  const shape = [1, input.size, input.size, input.channels];
+  const rgb = prepare({ rgb: data, width: info.width, height: info.height }, input, orientation);
+  const shape = [1, input.height ?? input.size, input.size, input.channels];
   const pixels = new Tensor("uint8", input.channels === 1 ? grey(rgb) : rgb, shape);
 
   const outputs = await session.run({ pixels });

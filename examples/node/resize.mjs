@@ -1,10 +1,42 @@
-// Agnosia's resize of 8-bit RGB pixels to size × size, exact to the last bit.
+// From 8-bit RGB pixels to a bundle's input, as Agnosia does it, exact to the last bit.
 const ONE = 2 ** 22; // Weights are whole multiples of 1 / ONE.
 const FIXED_POINT_BLOCKS = new Set(["1×3", "3×1", "3×3", "5×5"]); // Pillow averages these so.
 
-export function resize(rgb, width, height, size) {
-  const across = Math.floor(width / size / 3) || 1;
-  const down = Math.floor(height / size / 3) || 1;
+// Follow the input rule `stretch` or `pad`. The pixels are as the file stores them.
+export function prepare({ rgb, width, height }, rule, orientation = 1) {
+  const swap = (pair) => (orientation > 4 ? [pair[1], pair[0]] : pair);
+  const stored = (upright, [columns, rows]) => {
+    let [u, v] = swap(upright);
+    if ([2, 3, 7, 8].includes(orientation)) u = columns - 1 - u;
+    if ([3, 4, 6, 7].includes(orientation)) v = rows - 1 - v;
+    return [u, v];
+  };
+
+  const sides = swap([width, height]);
+  const edges = (rule.area ?? [0, 0, 1, 1]).map((share, at) => Math.round(share * sides[at % 2]));
+  const first = sides.map((side, axis) => Math.min(edges[axis], side - 1));
+  const last = first.map((edge, axis) => Math.max(edges[axis + 2] - 1, edge));
+  const corners = [first, last].map((corner) => stored(corner, [width, height]));
+  const [left, top] = [0, 1].map((axis) => Math.min(corners[0][axis], corners[1][axis]));
+  const part = first.map((edge, axis) => last[axis] + 1 - edge);
+  const cut = image(...swap(part), (x, y, c) => rgb[3 * ((top + y) * width + left + x) + c]);
+
+  const input = [rule.size, rule.height ?? rule.size];
+  const scale = Math.min(input[0] / part[0], input[1] / part[1]);
+  const scaled = rule.fit === "pad" ? part.map((side) => Math.round(side * scale) || 1) : input;
+  const small = resize(cut, ...swap(part), ...swap(scaled));
+
+  const inside = (at, axis) =>
+    Math.min(Math.max(at - ((input[axis] - scaled[axis]) >> 1), 0), scaled[axis] - 1);
+  return image(...input, (x, y, channel) => {
+    const [u, v] = stored([x, y].map(inside), swap(scaled));
+    return small[3 * (v * swap(scaled)[0] + u) + channel];
+  });
+}
+
+function resize(rgb, width, height, newWidth, newHeight) {
+  const across = Math.floor(width / newWidth / 3) || 1;
+  const down = Math.floor(height / newHeight / 3) || 1;
   const [columns, rows] = [Math.ceil(width / across), Math.ceil(height / down)];
   const blocks = image(columns, rows, (x, y, channel) => {
     let [sum, count] = [0, 0];
@@ -16,24 +48,14 @@ export function resize(rgb, width, height, size) {
     return inFixedPoint ? (rounded * Math.floor(2 ** 24 / count)) / 2 ** 24 : rounded / count;
   });
 
-  const alongRows = triangles(width / across, columns, size);
-  const narrow = image(size, rows, (x, y, channel) =>
+  const alongRows = triangles(width / across, columns, newWidth);
+  const narrow = image(newWidth, rows, (x, y, channel) =>
     filtered(alongRows[x], (u) => blocks[3 * (y * columns + u) + channel]),
   );
-  const alongColumns = triangles(height / down, rows, size);
-  return image(size, size, (x, y, channel) =>
-    filtered(alongColumns[y], (v) => narrow[3 * (v * size + x) + channel]),
+  const alongColumns = triangles(height / down, rows, newHeight);
+  return image(newWidth, newHeight, (x, y, channel) =>
+    filtered(alongColumns[y], (v) => narrow[3 * (v * newWidth + x) + channel]),
   );
-}
-
-// Apply an EXIF orientation to the resized image.
-export function upright(rgb, size, orientation = 1) {
-  return image(size, size, (x, y, channel) => {
-    let [u, v] = orientation > 4 ? [y, x] : [x, y];
-    if ([2, 3, 7, 8].includes(orientation)) u = size - 1 - u;
-    if ([3, 4, 6, 7].includes(orientation)) v = size - 1 - v;
-    return rgb[3 * (v * size + u) + channel];
-  });
 }
 
 // For each of `size` outputs along one axis, its inputs and their weights.

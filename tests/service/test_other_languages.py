@@ -19,8 +19,9 @@ EXAMPLE = ROOT / "examples/node"
 RELEASED = ROOT / "tests/released"
 RESIZE = """
 import { readFileSync } from "node:fs";
-import { resize } from "./resize.mjs";
-process.stdout.write(resize(readFileSync(0), ...process.argv.slice(1).map(Number)));
+import { prepare } from "./resize.mjs";
+const [width, height, rule, orientation] = JSON.parse(process.argv[1]);
+process.stdout.write(prepare({ rgb: readFileSync(0), width, height }, rule, orientation));
 """
 
 
@@ -30,10 +31,24 @@ process.stdout.write(resize(readFileSync(0), ...process.argv.slice(1).map(Number
     + [(24 * x + 11, 24 * y + 7, 8) for x, y in ((1, 3), (3, 1), (3, 3), (4, 4), (5, 5), (2, 3))],
 )
 def test_the_examples_resize_gives_the_decoders_pixels(width, height, size):
+    assert_same_pixels(width, height, InputRule(size=size, channels=3))
+
+
+@pytest.mark.parametrize("orientation", range(1, 9))
+def test_the_example_cuts_turns_and_pads_as_the_decoder_does(orientation):
+    fit, area = "pad" if orientation % 3 else "stretch", (0.1, 0.25, 0.65, 0.9)
+    rule = InputRule(size=41, height=24, channels=3, fit=fit, area=area)
+    assert_same_pixels(310, 150, rule, orientation)
+
+
+def assert_same_pixels(width, height, rule, orientation=1):
     pixels = np.random.default_rng(0).integers(256, size=(height, width, 3), dtype=np.uint8)
-    command = ["node", "--input-type=module", "-e", RESIZE, *map(str, (width, height, size))]
-    resized = subprocess.check_output(command, input=pixels.tobytes(), cwd=EXAMPLE)
-    assert resized == decode(pixels, InputRule(size=size, channels=3)).pixels.tobytes()
+    arguments = json.dumps([width, height, rule.model_dump(), orientation])
+    command = ["node", "--input-type=module", "-e", RESIZE, arguments]
+    prepared = subprocess.check_output(command, input=pixels.tobytes(), cwd=EXAMPLE)
+    image = Image.fromarray(pixels)
+    image.getexif()[0x0112] = orientation
+    assert prepared == decode(image, rule).pixels.tobytes()
 
 
 def test_the_example_gives_the_verdicts_that_python_gives(tmp_path):

@@ -1,89 +1,82 @@
 """The one decoder: training, calibration, evaluation and serving all get their pixels here."""
 
 import hashlib
-import io
 import threading
 from collections.abc import Iterable, Sequence
 from contextlib import ExitStack, suppress
-from functools import lru_cache
-from typing import IO, Any, NamedTuple
+from typing import IO, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import ExifTags, Image, ImageCms
+from PIL import ExifTags, Image
 
 from agnosia.errors import ImageError
 from agnosia.imaging import glyphs
 from agnosia.imaging.arrays import as_images
 from agnosia.imaging.depth import DeepImage, has_deep_colour, load_deep
-from agnosia.imaging.memory import BUDGET_BYTES, LIGHT_BYTES, MemoryBudget, decoding_bytes
-from agnosia.imaging.opening import MAX_PIXELS, MAX_SIDE, decoding, open_image, too_large
+from agnosia.imaging.framing import Size, placed_in
+from agnosia.imaging.memory import budget, decoding_bytes
+from agnosia.imaging.opening import MAX_PIXELS, decoding, open_image
+from agnosia.imaging.shrinking import Wanted, exif_tag, shrink
 from agnosia.imaging.sources import Source, open_encoded
+from agnosia.schemas.area import WHOLE, Area, Box
 from agnosia.schemas.input_rule import InputRule
 
 Pixels = NDArray[np.uint8]
 
 TINY_PIXELS = 64 * 64
 
-_SURELY_LIGHT_PIXELS = 2**20
-_SLOW_PIXELS = 30_000_000  # Even a JPEG that needs little memory then holds its thread for long.
 _SURVEYED_IMAGES = 200
-_budget = MemoryBudget(BUDGET_BYTES)
 _tiny_images = threading.Lock()
-_UPRIGHT = {
-    2: Image.Transpose.FLIP_LEFT_RIGHT,
-    3: Image.Transpose.ROTATE_180,
-    4: Image.Transpose.FLIP_TOP_BOTTOM,
-    5: Image.Transpose.TRANSPOSE,
-    6: Image.Transpose.ROTATE_270,
-    7: Image.Transpose.TRANSVERSE,
-    8: Image.Transpose.ROTATE_90,
-}
 
 
 class Decoded(NamedTuple):
-    """A graph's input, the upright original's size, and the part of it that the input shows."""
+    """A graph's input, and where it lies on the upright original of `width` × `height` pixels.
+
+    `area` is the part that was judged. `shown` is what the input spans, with any margin around it.
+    """
 
     pixels: Pixels
     width: int
     height: int
-    shown: glyphs.Box = glyphs.WHOLE
-
-
-class HeavyImage(ImageError):
-    """The image takes long to decode, or must wait for memory, and the caller would not wait."""
-
-
-class _Thumbnail(NamedTuple):
-    """What `decode_thumbnail` was asked for."""
-
-    side: int
-    stretch: bool
-    contrast_ground: bool
-    rule: InputRule | None
-    most_pixels: int = MAX_PIXELS
-    wait: bool = True
+    shown: Box = WHOLE
+    area: Box = WHOLE
 
 
 def decode(
-    source: Source, rule: InputRule, most_pixels: int = MAX_PIXELS, *, wait: bool = True
+    source: Source,
+    rule: InputRule,
+    most_pixels: int = MAX_PIXELS,
+    *,
+    wait: bool = True,
+    area: Area | None = None,
 ) -> Decoded:
     """Turn a path, encoded bytes, a PIL image or an array into upright sRGB pixels.
 
-    Without `wait`, a heavy image raises `HeavyImage` before any of its pixels is decoded.
+    `area` replaces the rule's. Without `wait`, a heavy image raises `HeavyImage` before any of its
+    pixels is decoded.
     """
     if rule.fit == "glyph":
-        wanted = _Thumbnail(glyphs.WORKING_SIDE, False, True, rule, most_pixels, wait)
-        image, size = _thumbnail(source, wanted)
+        bounds = glyphs.WORKING_SIDE, glyphs.WORKING_SIDE
+        wanted = Wanted(bounds, "within", True, rule, area, rule.area, most_pixels, wait)
+        image, size, judged = shrink(source, wanted)
         pixels, shown = glyphs.isolate(image, rule.size)
-        return Decoded(pixels, *size, shown)
-    image, size = _thumbnail(source, _Thumbnail(rule.size, True, False, rule, most_pixels, wait))
-    if image.mode != (mode := "L" if rule.channels == 1 else "RGB"):
+        return Decoded(pixels, *size, placed_in(judged, shown), judged)
+    height, width, channels = rule.shape
+    wanted = Wanted((width, height), rule.fit, False, rule, area, rule.area, most_pixels, wait)
+    image, size, judged = shrink(source, wanted)
+    if image.mode != (mode := "L" if channels == 1 else "RGB"):
         image = image.convert(mode)
-    return Decoded(np.ndarray(rule.shape, np.uint8, image.tobytes()), *size)
+    pixels = np.ndarray((image.height, image.width, channels), np.uint8, image.tobytes())
+    if image.size == (width, height):
+        return Decoded(pixels, *size, judged, judged)
+    pixels, shown = _padded(pixels, width, height)
+    return Decoded(pixels, *size, placed_in(judged, shown), judged)
 
 
-def decode_each(sources: Iterable[Source], rule: InputRule) -> list[Decoded | ImageError]:
+def decode_each(
+    sources: Iterable[Source], rule: InputRule, area: Area | None = None
+) -> list[Decoded | ImageError]:
     """Give an error in place of each image that cannot be read.
 
     Tiny images are mostly Python's work. Threads take turns at a run of them, which is three times
@@ -94,11 +87,11 @@ def decode_each(sources: Iterable[Source], rule: InputRule) -> list[Decoded | Im
         was_tiny = False
         for source in sources:
             try:
-                results.append(image := decode(source, rule))
+                results.append(image := decode(source, rule, area=area))
             except ImageError as error:
                 results.append(error.detached())
                 continue
-            tiny = max(image.width * image.height, rule.size**2) <= TINY_PIXELS
+            tiny = max(image.width * image.height, rule.pixel_count) <= TINY_PIXELS
             if tiny != was_tiny:
                 turn.enter_context(_tiny_images) if tiny else turn.close()
                 was_tiny = tiny
@@ -130,12 +123,15 @@ def decode_thumbnail(
     stretch: bool,
     contrast_ground: bool = False,
     rule: InputRule | None = None,
-) -> tuple[Image.Image, tuple[int, int]]:
+    area: Area | None = None,
+) -> tuple[Image.Image, Size]:
     """Return an upright L or RGB image within `side` pixels, and the upright original's size.
 
-    With a model's `rule`, a deep image is as bright as that model sees it.
+    With a model's `rule`, a deep image is as bright as that model sees it. The rule's area is not
+    cut out, but `area` is.
     """
-    return _thumbnail(source, _Thumbnail(side, stretch, contrast_ground, rule))
+    wanted = Wanted((side, side), "stretch" if stretch else "within", contrast_ground, rule, area)
+    return shrink(source, wanted)[:2]
 
 
 def capture_time(file: Source) -> str | None:
@@ -143,7 +139,7 @@ def capture_time(file: Source) -> str | None:
     with decoding, open_encoded(file) as stream, open_image(stream) as image:
         if image.format == "PNG" and "exif" not in image.info:
             return None  # Pillow would decode it whole, to look for metadata after the pixels.
-        taken = _exif_tag(image, ExifTags.Base.DateTimeOriginal, ExifTags.IFD.Exif)
+        taken = exif_tag(image, ExifTags.Base.DateTimeOriginal, ExifTags.IFD.Exif)
     return taken if isinstance(taken, str) else None
 
 
@@ -160,7 +156,7 @@ def with_depth_of(rule: InputRule, sources: Sequence[Source]) -> InputRule:
                 whites.setdefault(field, []).append(deep.white(None, least=255))
     # The brightest images tell the depth, but one stray file must not darken all the others.
     learnt = {key: float(np.quantile(found, 0.98, method="lower")) for key, found in whites.items()}
-    return rule.model_copy(update={"version": 2, **learnt}) if learnt else rule
+    return rule.changed(**learnt)
 
 
 def _deep_image(source: Source, stack: ExitStack) -> DeepImage | None:
@@ -174,114 +170,14 @@ def _deep_image(source: Source, stack: ExitStack) -> DeepImage | None:
     image = stack.enter_context(open_image(stream))
     if image.mode[0] not in "IF" and not has_deep_colour(image):
         return None
-    _budget.check(decoding_bytes(image, image.width * image.height))
+    budget.check(decoding_bytes(image, image.width * image.height))
     return load_deep(image, stream)
 
 
-def _thumbnail(source: Source, wanted: _Thumbnail) -> tuple[Image.Image, tuple[int, int]]:
-    with decoding:
-        if isinstance(source, np.ndarray):
-            values = as_images(source[None])[0]
-            if values.dtype == np.uint8:
-                source = Image.fromarray(values)
-            else:
-                deep = DeepImage.of_array(values)
-                source = deep.eight_bit(deep.white(wanted.rule))
-        if isinstance(source, Image.Image):
-            return _shrink(source, None, wanted)
-        with open_encoded(source) as stream:  # Closing it is all that the image needs.
-            return _shrink(open_image(stream), stream, wanted)
-
-
-def _shrink(
-    image: Image.Image, stream: IO[bytes] | None, wanted: _Thumbnail
-) -> tuple[Image.Image, tuple[int, int]]:
-    """Without the `stream` that it came from, the image is the caller's and stays as it is."""
-    (width, height), side, stretch = image.size, wanted.side, wanted.stretch
-    if width * height > wanted.most_pixels or max(width, height) > MAX_SIDE:
-        raise too_large()
-    if stream is None:
-        return _upright(image, _resized(image, None, wanted), (width, height))
-    plain = not image.info and image.format == "PNG" and image.mode in ("L", "RGB")
-    fits = plain and (width == height == side if stretch else max(width, height) <= side)
-    if fits and (image.mode == "L" or not has_deep_colour(image)):
-        image.load()
-        if not image.info:  # Metadata may also follow the pixels.
-            return image, (width, height)
-    least = side * 3 // 2 if stretch else side // 2
-    image.draft(None, (least, least))
-    small = width * height <= _SURELY_LIGHT_PIXELS and image.format != "TIFF"
-    needed = 0 if small else decoding_bytes(image, width * height)
-    if needed <= LIGHT_BYTES and width * height <= _SLOW_PIXELS:
-        return _upright(image, _resized(image, stream, wanted), (width, height))
-    _budget.check(needed)
-    if not wanted.wait:
-        raise HeavyImage("The image is heavy to decode.")
-    with _budget.reserved(needed):
-        try:
-            return _upright(image, _resized(image, stream, wanted), (width, height))
-        finally:
-            vars(image).clear()  # Its pixels and its codec must go before another takes their room.
-
-
-def _resized(image: Image.Image, stream: IO[bytes] | None, wanted: _Thumbnail) -> Image.Image:
-    deep = load_deep(image, stream)
-    whole = _in_a_plain_mode(deep.eight_bit(deep.white(wanted.rule)) if deep else image)
-    side = wanted.side
-    scale = min(1, side / max(image.size))
-    fitted = (max(1, round(image.width * scale)), max(1, round(image.height * scale)))
-    size = (side, side) if wanted.stretch else fitted
-    small = whole.resize(size, Image.Resampling.BILINEAR, reducing_gap=3)
-    return _flatten(small, image.info.get("icc_profile"), wanted.contrast_ground)
-
-
-def _upright(
-    image: Image.Image, small: Image.Image, size: tuple[int, int]
-) -> tuple[Image.Image, tuple[int, int]]:
-    """Turn the small copy of an image, and the image's size, as its EXIF orientation says."""
-    small.info = {}  # The profile and the orientation must not be applied twice.
-    # Read after load(), which turns TIFFs upright by itself.
-    orientation = _exif_tag(image, ExifTags.Base.Orientation)
-    if orientation not in _UPRIGHT:
-        return small, size
-    return small.transpose(_UPRIGHT[orientation]), size[::-1] if orientation > 4 else size
-
-
-def _exif_tag(image: Image.Image, tag: int, directory: int | None = None) -> Any:
-    try:
-        exif = image.getexif()
-        return (exif if directory is None else exif.get_ifd(directory)).get(tag)
-    except Exception:  # Broken metadata, whatever it raises, does not spoil the pixels.
-        return None
-
-
-def _in_a_plain_mode(image: Image.Image) -> Image.Image:
-    """Return an 8-bit image as L, LA, RGB, RGBA or CMYK."""
-    mode = "CMYK" if image.mode == "CMYK" else "L" if image.mode in ("1", "L", "LA") else "RGB"
-    if image.has_transparency_data:
-        mode += "A"
-    return image if image.mode == mode else image.convert(mode)
-
-
-def _flatten(image: Image.Image, profile: bytes | None, contrast_ground: bool) -> Image.Image:
-    """Apply the colour profile, and put a transparent image on a ground."""
-    alpha = image.getchannel("A") if image.mode.endswith("A") else None
-    if alpha is not None:
-        image = image.convert(image.mode[:-1])
-    if profile and (transform := _to_srgb(profile, image.mode)):
-        image = transform.apply(image)
-    elif image.mode == "CMYK":
-        image = image.convert("RGB")
-    if alpha is None:
-        return image
-    ground = glyphs.ground_for(image, alpha) if contrast_ground else "white"
-    return Image.composite(image, Image.new(image.mode, image.size, ground), alpha)
-
-
-@lru_cache(maxsize=8)
-def _to_srgb(profile: bytes, mode: str) -> ImageCms.ImageCmsTransform | None:
-    try:
-        srgb = ImageCms.createProfile("sRGB")
-        return ImageCms.buildTransform(io.BytesIO(profile), srgb, mode, "RGB")
-    except ImageCms.PyCMSError:  # Like a viewer, take an image with a broken profile as sRGB.
-        return None
+def _padded(pixels: Pixels, width: int, height: int) -> tuple[Pixels, Box]:
+    """Centre pixels in a larger frame. Also return the frame, in shares of what was given."""
+    rows, columns, _ = pixels.shape
+    top, left = (height - rows) // 2, (width - columns) // 2
+    margins = (top, height - rows - top), (left, width - columns - left), (0, 0)
+    frame = -left / columns, -top / rows, (width - left) / columns, (height - top) / rows
+    return np.pad(pixels, margins, "edge"), frame

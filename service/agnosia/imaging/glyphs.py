@@ -6,10 +6,10 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-Ink = NDArray[np.float32]
-Box = tuple[float, float, float, float]  # Left, top, right and bottom, as shares of an image.
+from agnosia.schemas.area import WHOLE, Box
 
-WHOLE: Box = (0, 0, 1, 1)
+Ink = NDArray[np.float32]
+
 WORKING_SIDE = 1024
 _BOX = 20 / 28  # The mark's longer side, as a share of the output's.
 _LEAST_CONTRAST = 24

@@ -49,6 +49,9 @@ class MemoryBudget:
                 self._released.notify()
 
 
+budget = MemoryBudget(BUDGET_BYTES)
+
+
 def decoding_bytes(image: Image.Image, full_pixels: int) -> int:
     """Estimate from its header the most memory that an opened image takes until it is small.
 

@@ -95,7 +95,7 @@ class Bundle:
 
         The bounds admit the shipped digits and their latent ensemble, and no photo backbone.
         """
-        return self.manifest.input.size <= 64 and len(self.graphs["fp32"]) <= 2 * 2**20
+        return self.manifest.input.pixel_count <= 64 * 64 and len(self.graphs["fp32"]) <= 2 * 2**20
 
     @classmethod
     def load(cls, path: Path) -> "Bundle":

@@ -1,5 +1,6 @@
 """Run a graph with ONNX Runtime, on a CPU or on CUDA."""
 
+import math
 import threading
 from collections.abc import Callable
 from functools import partial
@@ -28,7 +29,8 @@ class Outputs(NamedTuple):
     magnitude: Floats
     score: Floats
     embedding: Floats
-    region: Floats | None = None  # From latent graphs: a box, as shares of the input.
+    region: Floats | None = None  # The box that decided, as shares of the input.
+    heat: Floats | None = None  # N×h×w over the input: how strange each place is. Defects pass 1.
 
 
 class Engine:
@@ -56,9 +58,10 @@ class Engine:
         if self.cuda:
             self._names, self.max_batch = self.cuda.output_names, max(BATCH_SIZES)
             return
-        self.max_batch = next((n for side, n in _CPU_BATCHES.items() if rule.size <= side), 1)
+        side = math.sqrt(rule.pixel_count)
+        self.max_batch = next((n for most, n in _CPU_BATCHES.items() if side <= most), 1)
         start_session = start_session or cpu_session
-        if (threads := threads or cores()) > 1 and rule.size > _SMALL_SIDE:
+        if (threads := threads or cores()) > 1 and side > _SMALL_SIDE:
             self._start_wide_session = partial(start_session, graph, threads)
         try:
             self._session = start_session(graph, 1)

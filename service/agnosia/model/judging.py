@@ -58,12 +58,13 @@ def verdicts(
 
 
 def locate_region(box: Floats, image: Decoded) -> Region:
-    """Place a box, given in shares of the graph's input, on the original."""
+    """Place a box, given in shares of the graph's input, on the judged part of the original."""
     size = np.array([image.width, image.height])
+    first, last = (np.reshape(image.area, (2, 2)) * size).round().astype(int)
     start, end = np.reshape(image.shown, (2, 2))
     corners = ((start + box.reshape(2, 2) * (end - start)) * size).round().astype(int)
-    near = corners[0].clip(0, size - 1)
-    (x, y), (width, height) = near, corners[1].clip(near + 1, size) - near
+    near = corners[0].clip(first, last - 1)
+    (x, y), (width, height) = near, corners[1].clip(near + 1, last) - near
     return Region(x=x, y=y, width=width, height=height)
 
 

@@ -19,7 +19,8 @@ from queue import Empty, SimpleQueue
 from time import perf_counter
 
 from agnosia.errors import AgnosiaError, ImageError, TooLargeError, UnavailableError
-from agnosia.imaging.decoding import TINY_PIXELS, Decoded, HeavyImage, decode
+from agnosia.imaging.decoding import TINY_PIXELS, Decoded, decode
+from agnosia.imaging.shrinking import HeavyImage
 from agnosia.schemas.verdict import Verdict
 from agnosia.serving.deployment import Served
 from agnosia.serving.logs import log

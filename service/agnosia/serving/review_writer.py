@@ -77,6 +77,6 @@ class ReviewWriter:
 
     def _store(self, offer: _Offer) -> None:
         rule = offer.manifest.input
-        picture, _ = encode_picture(offer.content, max(_LEAST_SIDE, 2 * rule.size), rule)
+        picture, _ = encode_picture(offer.content, max(_LEAST_SIDE, 2 * max(rule.shape)), rule)
         (sketch,) = scaled_sketches(offer.embedding[None], offer.manifest)
         offer.queue.add(picture, offer.verdict, sketch)

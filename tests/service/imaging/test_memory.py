@@ -8,8 +8,9 @@ import pytest
 from PIL import Image
 
 from agnosia.errors import TooLargeError
-from agnosia.imaging.decoding import HeavyImage, decode
+from agnosia.imaging.decoding import decode
 from agnosia.imaging.memory import MemoryBudget, decoding_bytes
+from agnosia.imaging.shrinking import HeavyImage
 from agnosia.schemas.input_rule import InputRule
 from support import encoded, wait_for
 
