@@ -6,64 +6,13 @@ import numpy as np
 import pytest
 import timm
 import torch
-from PIL import Image, ImageDraw, ImageFilter
+from PIL import Image
 
-from agnosia import Classifier
 from agnosia.errors import DataError
 from agnosia.imaging.decoding import decode_all
 from agnosia.model.engine import Engine
-from agnosia.system.progress import Reporter
-from agnosia_training.options import Options
-from agnosia_training.pipeline import train
+from albums import BACKBONE, HTML, THINGS, album, fit, photos, share
 from support import in_process, run
-
-BACKBONE = "resnet18.a1_in1k"
-HTML = "<img src=x onerror=alert(1)>"
-THINGS = {
-    "red triangle": ("red", 3),
-    "синий": ("blue", 4),
-    HTML: ("green", 12),
-    "yellow": ("yellow", 5),
-    "purple": ("purple", 6),
-}
-
-
-def photos(thing, count, seed=0):
-    """Draw a coloured shape, anywhere and any way up, on a grainy ground."""
-    colour, corners = THINGS[thing]
-    random = np.random.default_rng([seed, corners])
-    for _ in range(count):
-        ground = random.normal(random.uniform(120, 230, 3), 12, (24, 32, 3)).clip(0, 255)
-        image = Image.fromarray(ground.astype(np.uint8)).resize((160, 120))
-        circle = (*random.uniform((60, 45), (100, 75)), random.uniform(28, 45))
-        ImageDraw.Draw(image).regular_polygon(circle, corners, random.uniform(0, 360), colour)
-        yield image
-
-
-def album(root, counts):
-    for thing, count in counts.items():
-        (root / thing).mkdir(parents=True, exist_ok=True)
-        for number, image in enumerate(photos(thing, count)):
-            image.save(root / thing / f"IMG {number}.JPG", "JPEG")
-    return root
-
-
-def fit(root, **options):
-    out = root.with_name("model")
-    outcome = train(
-        Options(
-            **{"known": root, "out": out, "backbone": BACKBONE, "size": 96, "precision": "fp32"}
-            | options
-        ),
-        Reporter(),
-    )
-    return Classifier.load(out), "\n".join(outcome.summary)
-
-
-def share(model, thing, label):
-    return np.mean(
-        [verdict.label == label for verdict in model.classify_many(photos(thing, 40, 1))]
-    )
 
 
 def test_a_messy_folder_trains_and_every_oddity_is_named(tmp_path, capsys, page):
@@ -225,37 +174,3 @@ def test_real_groceries_train_on_the_default_backbone_and_give_a_report(unpacked
     )
     assert accuracy >= 97
     assert rejected <= 10
-
-
-def test_a_latent_ensemble_points_at_the_object_in_the_upright_original(tmp_path, request):
-    root = album(tmp_path / "in", {"red triangle": 26, "синий": 26})
-    # INT8 must order the scores as fp32 does, which takes photos that differ in how easy they are.
-    for thing in ("red triangle", "синий"):
-        for number, photo in enumerate(photos(thing, 10, seed=3)):
-            blurred = photo.filter(ImageFilter.GaussianBlur(1 + number / 2))
-            blurred.save(root / thing / f"blurred {number}.png")
-    model, summary = fit(root, ensemble="latent", size=288, precision="auto")
-    assert "Speed: int8 serves on cpu" in summary
-    assert model.precision == "int8"
-    photo, full = (
-        next(photos("red triangle", 1, seed=5)),
-        Classifier(model.bundle, precision="fp32"),
-    )
-    assert model.classify(photo).label == "red triangle"
-    # Trained on clean photos, it finds a small object but may score it under the threshold.
-    scene = Image.new("RGB", (600, 450), (170, 170, 160))
-    scene.paste(photo.resize((200, 150)), (400, 20))
-    for orientation, turn in {1: 0, 3: 180, 6: 90, 8: 270}.items():
-        exif = Image.Exif()
-        exif[0x0112] = orientation
-        scene.rotate(turn, expand=True).save(tmp_path / "scene.jpg", exif=exif)
-        verdict = model.classify(tmp_path / "scene.jpg")
-        box = verdict.region
-        assert verdict.closest == "red triangle"
-        assert verdict.score == pytest.approx(full.classify(tmp_path / "scene.jpg").score, rel=0.2)
-        assert (box.x < 500 < box.x + box.width <= 600, box.y < 95 < box.y + box.height) == (
-            True,
-            True,
-        )
-        assert box.width * box.height <= 0.3 * 600 * 450
-    request.getfixturevalue("pretended_gpu").check_bundles(tmp_path / "model")
