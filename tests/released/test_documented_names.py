@@ -21,7 +21,7 @@ OPTIONS = {
     "serve": "host port device precision workers database keep log-level force",
     "train": "out background backbone method ensemble made-background no-made-background flip "
     "max-false-reject fine-tune glyphs one-class size epochs report seed device precision",
-    "classify": "json csv copy-to draw-to device precision",
+    "classify": "json csv copy-to draw-to area heat-map device precision",
     "calibrate": "known unknown max-false-reject max-false-accept threshold confidence dry-run "
     "device",
     "evaluate": "known unknown report score json device precision",
@@ -58,8 +58,8 @@ METRICS = {
     "max_false_reject": "",
 }
 CLIENT_METHODS = {
-    "classify": "image",
-    "classify_batch": "images",
+    "classify": "image area heat_map",
+    "classify_batch": "images area heat_map",
     "upload_samples": "known unknown",
     "calibrate": "max_false_reject max_false_accept threshold confidence sample_set dry_run",
     "reload": "force",
@@ -102,13 +102,13 @@ def test_metrics_and_their_labels(server):
 
 def test_verdict_fields():
     fields = """label unknown closest probability magnitude score threshold top region model
-        model_version calibration"""
+        model_version calibration heat_map"""
     assert set(fields.split()) <= set(Verdict.model_fields)
 
 
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")  # Ray's own, when it is imported.
 def test_python_names(digits):
-    errors = "AgnosiaError", "BundleError", "DeviceError", "ImageError", "ServiceError"
+    errors = "AgnosiaError", "BundleError", "DataError", "DeviceError", "ImageError", "ServiceError"
     assert all(issubclass(getattr(agnosia, name), agnosia.AgnosiaError) for name in errors)
     assert {"classify", "classify_many", "classes", "calibration", "precision"} <= set(dir(digits))
     assert [*inspect.signature(Classifier.load).parameters][:3] == ["bundle", "device", "precision"]

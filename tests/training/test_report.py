@@ -1,12 +1,18 @@
 """The HTML report, as `agnosia evaluate` writes it and Chromium shows it."""
 
+import base64
+import io
 import re
 
+import pytest
+from PIL import Image
 from playwright.sync_api import expect
 
+from agnosia import Classifier
 from agnosia.evaluation.trial import run_trial
 from agnosia.system.progress import Reporter
-from agnosia_training.report import write_report
+from agnosia_training.report import heat_by, write_report
+from spot_finder import plate, save_spot_finder, tinted_centre
 from support import characters, encoded, letter_files, save_all
 
 HTML = "<img src=x>"
@@ -61,3 +67,19 @@ def test_without_unknown_images_nothing_is_claimed_about_them(digits, tmp_path):
     assert "not measured" in text
     assert "No unknown image was accepted" not in text
     assert 'class="bad"' not in text
+
+
+def test_rejected_images_are_shown_under_their_heat_maps(tmp_path, page):
+    spots = Classifier.load(save_spot_finder(tmp_path / "bundle", area=(0.5, 0, 1, 1)))
+    good = [encoded(plate(seed=seed)) for seed in range(5)]
+    known = save_all(tmp_path / "known/good", [*good, encoded(plate((200, 240)))]).parent
+    unknown = save_all(tmp_path / "defects", [encoded(plate((240, 40)))])
+    trial = run_trial(spots, known, [unknown], Reporter(quiet=True))
+    write_report(trial, tmp_path / "report.html", heat_of=heat_by(spots.engine))
+    page.goto((tmp_path / "report.html").as_uri())
+    for section, centre in (("rejected", (60 / 160, 260 / 320)), ("caught", (100 / 160, 60 / 320))):
+        urls = [image.get_attribute("src") for image in page.locator(f"#{section} img").all()]
+        files = [io.BytesIO(base64.b64decode(url.partition(",")[2])) for url in urls]
+        rejected, nearest = (tinted_centre(Image.open(file)) for file in files)
+        assert rejected == pytest.approx(centre, abs=0.03)
+        assert nearest is None

@@ -5,7 +5,7 @@ import sys
 from collections.abc import Callable, Iterable, Iterator
 from itertools import groupby
 from pathlib import Path
-from typing import Annotated, NamedTuple
+from typing import Annotated, NamedTuple, TypedDict
 
 from pydantic_core import to_json
 from typer import Argument, BadParameter, Exit, Option
@@ -18,11 +18,17 @@ from agnosia.datasets.samples import Sample
 from agnosia.errors import DataError, ImageError
 from agnosia.imaging.video import VIDEO_SUFFIXES, frames
 from agnosia.model.classifier import Classifier
+from agnosia.schemas.area import Area, optional_area
 from agnosia.schemas.verdict import Verdict
 from agnosia.system.destinations import check_writable_folder
 from agnosia.system.progress import Reporter
 
 _COLUMNS = ("file", "label", "unknown", "closest", "probability", "magnitude", "score", "threshold")
+
+
+class _Options(TypedDict):
+    area: Area | None
+    heat_map: bool
 
 
 class _Judged(NamedTuple):
@@ -42,8 +48,13 @@ def classify(
     as_csv: Annotated[bool, Option("--csv", help="Print CSV.")] = False,
     copy_to: Annotated[Path | None, Option(help="Sort copies into a folder per verdict.")] = None,
     draw_to: Annotated[
-        Path | None, Option(help="Save each image with its deciding region drawn (latent bundles).")
+        Path | None, Option(help="Save each image with its deciding region and heat map drawn.")
     ] = None,
+    area: Annotated[
+        str | None,
+        Option(help="Judge only LEFT,TOP,RIGHT,BOTTOM: shares such as 0.5,0,1,0.5, or pixels."),
+    ] = None,
+    heat_map: Annotated[bool, Option("--heat-map", help="Add a heat map to --json.")] = False,
     every: Annotated[
         float | None,
         Option(
@@ -58,14 +69,19 @@ def classify(
         raise BadParameter("Choose --json or --csv.")
     if not math.isfinite(every or 0):
         raise BadParameter("--every takes a number of seconds.")
+    if heat_map and not as_json:
+        raise BadParameter("--heat-map needs --json. For pictures, use --draw-to.")
+    judged_area = optional_area(area)
     samples = [sample for path in paths for sample in read_images(path)]
     for option, destination in (("--copy-to", copy_to), ("--draw-to", draw_to)):
         if destination:
             check_writable_folder(destination, option)
             samples = without_copies(samples, paths, destination)
     classifier = Classifier.load(bundle, device, precision)
-    if draw_to and classifier.manifest.ensemble != "latent":
-        raise DataError("--draw-to needs a bundle trained with --ensemble latent.")
+    if draw_to and not classifier.has_region:
+        raise DataError("--draw-to needs a bundle with local novelty, or of --ensemble latent.")
+    if heat_map and not classifier.has_heat_map:
+        raise DataError("--heat-map needs a bundle with local novelty.")
     folders = folder_names(classifier.classes, taken=["unknown"])
     # Without --every, a video that merely lies among photos is reported like any other file.
     named = {Path(readable_name(str(path))) for path in paths}
@@ -82,12 +98,15 @@ def classify(
     failed = False
     # On a terminal, the results are the progress.
     with Reporter(quiet=sys.stdout.isatty()).task("Classifying", len(samples)) as advance:
+        options = _Options(area=judged_area, heat_map=heat_map or draw_to is not None)
         for sample, result, time in _judge(
-            classifier, samples, videos, 1 if every is None else every, advance
+            classifier, samples, videos, 1 if every is None else every, options, advance
         ):
             failed |= isinstance(result, ImageError)
             fields = result.model_dump() if isinstance(result, Verdict) else {"error": str(result)}
             row = {"file": sample.name, **({} if time is None else {"time": time}), **fields}
+            if not heat_map:
+                row.pop("heat_map", None)
             if as_json:
                 print(to_json(row, ensure_ascii=True).decode())
             elif as_csv:
@@ -109,12 +128,13 @@ def _judge(
     samples: list[Sample],
     videos: set[str],
     every: float,
+    options: _Options,
     advance: Callable[[int], None],
 ) -> Iterator[_Judged]:
     for are_videos, run in groupby(samples, lambda sample: sample.name in videos):
         files = [*run]
         if not are_videos:
-            results = classifier.classify_many([file.source for file in files])
+            results = classifier.classify_many([file.source for file in files], **options)
             for file, result in zip(files, results, strict=True):
                 yield _Judged(file, result)
                 advance(1)
@@ -122,7 +142,8 @@ def _judge(
         for video in files:
             try:
                 for time, frame in frames(video.source, every):
-                    yield _Judged(Sample(video.name, frame), classifier.classify(frame), time)
+                    verdict = classifier.classify(frame, **options)
+                    yield _Judged(Sample(video.name, frame), verdict, time)
             except ImageError as error:
                 yield _Judged(video, error)
             advance(1)

@@ -6,12 +6,13 @@ from itertools import count
 from pathlib import Path
 
 import numpy as np
-from PIL import Image, ImageDraw
+from PIL import Image
 
 from agnosia.datasets.names import safe_name
 from agnosia.datasets.samples import Sample
 from agnosia.errors import DataError
 from agnosia.imaging.decoding import decode_thumbnail
+from agnosia.imaging.drawing import with_heat_map, with_region
 from agnosia.imaging.sources import open_encoded
 from agnosia.schemas.input_rule import InputRule
 from agnosia.schemas.verdict import Verdict
@@ -50,13 +51,12 @@ def save_copy(sample: Sample, time: float | None, folder: Path) -> None:
 def save_drawing(
     sample: Sample, time: float | None, verdict: Verdict, rule: InputRule, folder: Path
 ) -> None:
-    """Save the upright image with a box around the region that decided."""
+    """Save the upright image with its heat map, if any, and a box around the deciding region."""
     assert verdict.region is not None
-    image, (width, _) = decode_thumbnail(sample.source, _DRAWING_SIDE, stretch=False, rule=rule)
-    image, region, scale = image.convert("RGB"), verdict.region, image.width / width
-    box = (region.x, region.y, region.x + region.width - 1, region.y + region.height - 1)
-    colour, line = "red" if verdict.unknown else "lime", max(max(image.size) // 150, 1)
-    ImageDraw.Draw(image).rectangle([edge * scale for edge in box], outline=colour, width=line)
+    image, size = decode_thumbnail(sample.source, _DRAWING_SIDE, stretch=False, rule=rule)
+    if verdict.heat_map:
+        image = with_heat_map(image, (0, 0, *size), verdict.heat_map)
+    image = with_region(image, (0, 0, *size), verdict.region, "red" if verdict.unknown else "lime")
     image.save(buffer := io.BytesIO(), "PNG", compress_level=1)
     _write_new(folder / f"{Path(_file_name(sample, time)).stem}.png", buffer.getvalue())
 

@@ -51,7 +51,7 @@ def evaluate(
         raise BadParameter("--score needs --unknown.")
     if report:
         with training_extra():
-            from agnosia_training.report import write_report
+            from agnosia_training.report import heat_by, write_report
         check_report_path(report)
     reporter = Reporter()
     sets = [*(unknown or ()), *(more_unknown or ())]
@@ -65,7 +65,7 @@ def evaluate(
     else:
         show(*_in_words(evaluation))
     if report:
-        write_report(trial, report)
+        write_report(trial, report, heat_of=heat_by(classifier.engine))
         reporter.say(f"Wrote {report}.")
 
 

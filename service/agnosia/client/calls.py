@@ -4,7 +4,7 @@ import io
 import os
 import tempfile
 import zipfile
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import IO, Any, Generic, TypeVar
@@ -19,6 +19,7 @@ from agnosia.datasets.uploads import files_to_upload
 from agnosia.errors import ImageError
 from agnosia.imaging.arrays import as_images
 from agnosia.imaging.sources import Source, open_encoded
+from agnosia.schemas.area import optional_area
 from agnosia.schemas.history import Recalibration, Revision, SampleSet
 from agnosia.schemas.review import Changed, Review
 from agnosia.schemas.stats import Stats, TradeOff
@@ -49,19 +50,25 @@ class Call(Generic[T]):
         return named if self.path == "/model" else named + self.path
 
 
-def classify(image: Source) -> Call[Verdict]:
-    """Classify a path, encoded bytes, a PIL image or a uint8 array."""
-    return Call("POST", "/classify", _as(Verdict), {"content": _encoded(image)})
+def classify(
+    image: Source, *, area: str | Sequence[float] | None = None, heat_map: bool = False
+) -> Call[Verdict]:
+    """Classify a path, encoded bytes, a PIL image or a uint8 array, as `Classifier` does."""
+    options = _query(area, heat_map) | {"content": _encoded(image)}
+    return Call("POST", "/classify", _as(Verdict), options)
 
 
-def classify_batch(images: Iterable[Source]) -> Call[list[Verdict | ImageError]]:
+def classify_batch(
+    images: Iterable[Source], *, area: str | Sequence[float] | None = None, heat_map: bool = False
+) -> Call[list[Verdict | ImageError]]:
     """Classify up to 1,000 images. One that the server cannot read gets an error in its place."""
 
     def read(response: httpx.Response) -> list[Verdict | ImageError]:
         results = response.json()["results"]
         return [ImageError(r["error"]) if "error" in r else Verdict(**r) for r in results]
 
-    return Call("POST", "/classify/batch", read, {"files": [("file", _encoded(i)) for i in images]})
+    options = _query(area, heat_map) | {"files": [("file", _encoded(image)) for image in images]}
+    return Call("POST", "/classify/batch", read, options)
 
 
 def model() -> Call[Model]:
@@ -144,6 +151,11 @@ def export() -> Call[bytes]:
 
 def _as(kind: type[T]) -> Callable[[httpx.Response], T]:
     return lambda response: TypeAdapter(kind).validate_json(response.content)
+
+
+def _query(area: str | Sequence[float] | None, heat_map: bool) -> dict[str, Any]:
+    given = {"area": ",".join(map(str, optional_area(area) or ())), "heat_map": heat_map}
+    return {"params": {name: value for name, value in given.items() if value}}
 
 
 def _encoded(image: Source) -> bytes:

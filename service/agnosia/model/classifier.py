@@ -3,7 +3,9 @@
 import copy
 import os
 import threading
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
+from itertools import compress, repeat
 from pathlib import Path
 from typing import Self
 
@@ -12,9 +14,10 @@ from agnosia.imaging.decoding import Decoded, decode, decode_each, stack
 from agnosia.imaging.sources import Source
 from agnosia.model.bundle import Bundle, digits_path
 from agnosia.model.engine import Engine, Outputs
-from agnosia.model.judging import verdicts
+from agnosia.model.judging import locate_heat, verdicts
 from agnosia.model.precision import REDUCED, device_for, is_faithful
 from agnosia.model.sessions import StartSession
+from agnosia.schemas.area import Area, optional_area
 from agnosia.schemas.calibration import Calibration
 from agnosia.schemas.choices import Device, Precision, PrecisionChoice
 from agnosia.schemas.history import Revision
@@ -98,34 +101,66 @@ class Classifier:
     def device(self) -> str:
         return self.engine.device
 
-    def classify(self, image: Source) -> Verdict:
-        """Classify a path, encoded bytes, a PIL image or a uint8 array."""
-        (verdict,), _ = self.judge([decode(image, self.manifest.input)], use_all_cores=True)
+    @property
+    def has_region(self) -> bool:
+        return "region" in self.engine.output_names
+
+    @property
+    def has_heat_map(self) -> bool:
+        return "heat" in self.engine.output_names
+
+    def classify(
+        self, image: Source, *, area: str | Sequence[float] | None = None, heat_map: bool = False
+    ) -> Verdict:
+        """Classify a path, encoded bytes, a PIL image or a uint8 array.
+
+        `area` replaces the bundle's area of interest. It is left, top, right and bottom, as shares
+        of the upright image or in whole pixels. `heat_map` adds one, if the model gives any.
+        """
+        decoded = decode(image, self.manifest.input, area=optional_area(area))
+        (verdict,), _ = self.judge([decoded], heat_maps=[heat_map], use_all_cores=True)
         return verdict
 
-    def classify_many(self, images: Iterable[Source]) -> Iterator[Verdict | ImageError]:
+    def classify_many(
+        self,
+        images: Iterable[Source],
+        *,
+        area: str | Sequence[float] | None = None,
+        heat_map: bool = False,
+    ) -> Iterator[Verdict | ImageError]:
         """Yield results in order, with an error in place of each image that cannot be read."""
-        return map_chunks(self._classify_chunk, images, self.engine.max_batch)
+        work = partial(self._classify_chunk, optional_area(area), heat_map)
+        return map_chunks(work, images, self.engine.max_batch)
 
     def judge(
         self,
         images: list[Decoded],
         revision: Revision | None = None,
         *,
+        heat_maps: Iterable[bool] = (),
         use_all_cores: bool = False,
     ) -> tuple[list[Verdict], Outputs]:
-        """Run one batch, and judge it by a server's revision or else by the bundle's threshold."""
+        """Run one batch, and judge it by a server's revision or else by the bundle's threshold.
+
+        `heat_maps` tells for each image whether its verdict is to have one.
+        """
         outputs = self.engine.run(stack(images, self.manifest.input), use_all_cores=use_all_cores)
         threshold, number = (
             (revision or self.calibration).threshold,
             revision.id if revision else None,
         )
         judged = verdicts(outputs, images, self.manifest, self.model_version, threshold, number)
+        if outputs.heat is not None:
+            for row in compress(range(len(images)), heat_maps):
+                judged[row].heat_map = locate_heat(outputs.heat[row], images[row])
         return judged, outputs
 
-    def _classify_chunk(self, sources: list[Source]) -> list[Verdict | ImageError]:
-        results = decode_each(sources, self.manifest.input)
-        judged = iter(self.judge([result for result in results if isinstance(result, Decoded)])[0])
+    def _classify_chunk(
+        self, area: Area | None, heat_map: bool, sources: list[Source]
+    ) -> list[Verdict | ImageError]:
+        results = decode_each(sources, self.manifest.input, area)
+        images = [result for result in results if isinstance(result, Decoded)]
+        judged = iter(self.judge(images, heat_maps=repeat(heat_map))[0])
         return [result if isinstance(result, ImageError) else next(judged) for result in results]
 
     def _choose(self, calibrated: Iterable[Precision]) -> None:

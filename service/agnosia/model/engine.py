@@ -56,7 +56,7 @@ class Engine:
         self.cuda = _start_cuda(graph, rule, device)
         self.device: Literal["cpu", "cuda"] = "cuda" if self.cuda else "cpu"
         if self.cuda:
-            self._names, self.max_batch = self.cuda.output_names, max(BATCH_SIZES)
+            self.output_names, self.max_batch = self.cuda.output_names, max(BATCH_SIZES)
             return
         side = math.sqrt(rule.pixel_count)
         self.max_batch = next((n for most, n in _CPU_BATCHES.items() if side <= most), 1)
@@ -65,7 +65,7 @@ class Engine:
             self._start_wide_session = partial(start_session, graph, threads)
         try:
             self._session = start_session(graph, 1)
-            self._names = [output.name for output in self._session.get_outputs()]
+            self.output_names = [output.name for output in self._session.get_outputs()]
             self._run(np.zeros((1, *rule.shape), np.uint8))
         except Exception as error:  # ONNX Runtime's errors share no base class.
             raise BundleError(f"ONNX Runtime cannot run the bundle's graph: {error}") from error
@@ -77,9 +77,11 @@ class Engine:
     def compute(self, pixels: Pixels, *, use_all_cores: bool = False) -> dict[str, Floats]:
         """Return whatever outputs the graph has, by name."""
         if len(pixels) <= self.max_batch:
-            return dict(zip(self._names, self._run(pixels, use_all_cores), strict=True))
+            return dict(zip(self.output_names, self._run(pixels, use_all_cores), strict=True))
         parts = map_chunks(lambda rows: [self._run(np.array(rows))], pixels, self.max_batch)
-        return dict(zip(self._names, map(np.concatenate, zip(*parts, strict=True)), strict=True))
+        return dict(
+            zip(self.output_names, map(np.concatenate, zip(*parts, strict=True)), strict=True)
+        )
 
     def _run(self, pixels: Pixels, use_all_cores: bool = False) -> list[Floats]:
         if self.cuda:
@@ -92,7 +94,7 @@ class Engine:
             if alone and (start := self._start_wide_session):
                 self._wide_session, self._start_wide_session = start(), None  # Frees the graph.
             session = (self._wide_session if alone else None) or self._session
-            outputs: list[Floats] = session.run(self._names, {"pixels": pixels})
+            outputs: list[Floats] = session.run(self.output_names, {"pixels": pixels})
         finally:
             self._callers.remove(caller)
         return outputs

@@ -6,8 +6,9 @@ from pydantic import TypeAdapter
 from agnosia.imaging.decoding import Decoded
 from agnosia.model.bundle import Manifest
 from agnosia.model.engine import Outputs
+from agnosia.schemas.area import WHOLE
 from agnosia.schemas.arrays import Floats, Mask
-from agnosia.schemas.verdict import Region, Verdict
+from agnosia.schemas.verdict import HeatMap, Region, Verdict
 
 TOP = 3
 
@@ -66,6 +67,17 @@ def locate_region(box: Floats, image: Decoded) -> Region:
     near = corners[0].clip(first, last - 1)
     (x, y), (width, height) = near, corners[1].clip(near + 1, last) - near
     return Region(x=x, y=y, width=width, height=height)
+
+
+def locate_heat(heat: Floats, image: Decoded) -> HeatMap:
+    """Place a grid that covers the graph's input on the original, without the cells of padding."""
+    cells = np.array(heat.shape[::-1])
+    start, end = np.reshape(image.shown, (2, 2))
+    edges = ((np.reshape(image.area, (2, 2)) - start) / (end - start) * cells).round().astype(int)
+    left, top = first = edges[0].clip(0, cells - 1)
+    right, bottom = edges[1].clip(first + 1, cells)
+    values = heat[top:bottom, left:right].astype(float).round(3).tolist()
+    return HeatMap(**dict(locate_region(np.array(WHOLE, np.float32), image)), values=values)
 
 
 def accepted(scores: Floats, threshold: float) -> Mask:

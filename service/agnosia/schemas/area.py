@@ -41,5 +41,10 @@ def parse_area(given: str | Sequence[float], *, allow_pixels: bool = False) -> A
     return left, top, right, bottom
 
 
+def optional_area(given: str | Sequence[float] | None) -> Area | None:
+    """Check the area that a call may name, in shares or in pixels."""
+    return None if given is None else parse_area(given, allow_pixels=True)
+
+
 def is_in_pixels(area: Area) -> bool:
     return max(area) > 1

@@ -19,6 +19,7 @@ class Model(BaseModel):
     backbone_licence: str | None = Field(None, description="Of its pretrained weights, if known.")
     ensemble: Ensemble | None
     input: InputRule
+    heat_map: bool = Field(False, description="Whether it gives a heat map on request.")
     device: Literal["cpu", "cuda"]
     calibration: Revision
     keep: int | None = Field(description="The size of the review queue, if there is one.")

@@ -17,6 +17,14 @@ class Region(BaseModel):
     height: int
 
 
+class HeatMap(Region):
+    """How strange each place is, on a grid that evenly covers a box of the upright original."""
+
+    values: list[list[float]] = Field(
+        description="Rows from the top. Typical places are near 0, and good images rarely pass 1."
+    )
+
+
 class Verdict(BaseModel):
     label: str | None = Field(description="The class, or null if the image is unknown.")
     unknown: bool
@@ -30,3 +38,8 @@ class Verdict(BaseModel):
     model: str
     model_version: str
     calibration: int | None = Field(description="The server's revision that gave the threshold.")
+    heat_map: HeatMap | None = Field(
+        None,
+        description="Only on request, and only from a model that gives one.",
+        exclude_if=lambda heat_map: heat_map is None,
+    )

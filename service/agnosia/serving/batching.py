@@ -17,10 +17,12 @@ from dataclasses import dataclass
 from itertools import groupby
 from queue import Empty, SimpleQueue
 from time import perf_counter
+from typing import NamedTuple
 
 from agnosia.errors import AgnosiaError, ImageError, TooLargeError, UnavailableError
 from agnosia.imaging.decoding import TINY_PIXELS, Decoded, decode
 from agnosia.imaging.shrinking import HeavyImage
+from agnosia.schemas.area import Area
 from agnosia.schemas.verdict import Verdict
 from agnosia.serving.deployment import Served
 from agnosia.serving.logs import log
@@ -35,9 +37,20 @@ _LONGEST_WAIT_SECONDS = 0.05  # For a decoder to add to a batch: about one large
 _SIMPLE_FORMATS = (b"\x89PNG", b"\xff\xd8")  # Their headers bound the work of decoding.
 
 
+class Options(NamedTuple):
+    """What a request asks for beside a verdict on the bundle's own area."""
+
+    area: Area | None = None
+    heat_map: bool = False
+
+
+NO_OPTIONS = Options()
+
+
 @dataclass(slots=True)
 class _Job:
     content: bytes
+    options: Options
     served: Served
     future: asyncio.Future[Result]
 
@@ -79,12 +92,14 @@ class Batcher:
     def runners(self) -> int:
         return len(self._runners)
 
-    def submit(self, content: bytes, served: Served) -> tuple[asyncio.Future[Result], bool]:
+    def submit(
+        self, content: bytes, served: Served, options: Options = NO_OPTIONS
+    ) -> tuple[asyncio.Future[Result], bool]:
         """Queue an image, and tell if it is tiny.
 
         Cancelling the future drops whatever work has not begun.
         """
-        job = _Job(content, served, self._loop.create_future())
+        job = _Job(content, options, served, self._loop.create_future())
         tiny = served.light and len(content) <= TINY_BYTES and content.startswith(_SIMPLE_FORMATS)
         if not tiny:
             self._hand_over(job)
@@ -114,9 +129,11 @@ class Batcher:
             (job, queued_at), began = item, perf_counter()
             if job.future.done():
                 continue
-            rule = job.served.classifier.manifest.input
+            rule, wait = job.served.classifier.manifest.input, queue is self._heavy
             try:
-                self._decoded.put((job, decode(job.content, rule, wait=queue is self._heavy)))
+                self._decoded.put(
+                    (job, decode(job.content, rule, wait=wait, area=job.options.area))
+                )
             except HeavyImage:
                 self._heavy.put(item)
                 continue
@@ -157,7 +174,7 @@ class Batcher:
         for job in jobs:
             began, rule = perf_counter(), job.served.classifier.manifest.input
             try:
-                batch.append((job, decode(job.content, rule, TINY_PIXELS)))
+                batch.append((job, decode(job.content, rule, TINY_PIXELS, area=job.options.area)))
             except Exception:  # The threads decode a larger image, and report a bad one.
                 self._hand_over(job)
             else:
@@ -176,16 +193,21 @@ class Batcher:
         began, served = perf_counter(), jobs[0].served
         idle = self._encoded.empty() and self._heavy.empty() and self._decoded.empty()
         alone = len(jobs) == 1 and idle and not served.light and self._is_only_request()
+        heat_maps = (job.options.heat_map for job in jobs)
         try:
-            judged, outputs = served.classifier.judge(images, served.revision, use_all_cores=alone)
+            judged, outputs = served.classifier.judge(
+                images, served.revision, heat_maps=heat_maps, use_all_cores=alone
+            )
         except Exception:
             log.exception("The engine failed.")
             self._on_engine_fault()
             return [UnavailableError("The inference engine failed. Try again.") for _ in images]
         self._monitor.count(judged, perf_counter() - began)
         if self._review_writer:
-            for job, verdict, embedding in zip(jobs, judged, outputs.embedding, strict=True):
-                self._review_writer.offer(job.content, verdict, embedding, job.served)
+            for job, image, verdict, row in zip(
+                jobs, images, judged, outputs.embedding, strict=True
+            ):
+                self._review_writer.offer(job.content, image.area, verdict, row, served)
         return [*judged]
 
     def _deliver(self, results: list[tuple[_Job, Result]]) -> None:

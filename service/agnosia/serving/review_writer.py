@@ -9,12 +9,13 @@ import sqlalchemy as sa
 
 from agnosia.errors import AgnosiaError
 from agnosia.model.bundle import Manifest
+from agnosia.schemas.area import Box
 from agnosia.schemas.arrays import Floats
 from agnosia.schemas.verdict import Verdict
 from agnosia.serving.deployment import Served
 from agnosia.serving.grouping import scaled_sketches
 from agnosia.serving.logs import log
-from agnosia.serving.pictures import encode_picture
+from agnosia.serving.pictures import kept_picture
 from agnosia.store.review import ReviewQueue
 
 _MOST_WAITING = 256
@@ -26,6 +27,7 @@ _IDLE_SECONDS = 0.1
 
 class _Offer(NamedTuple):
     content: bytes
+    area: Box
     verdict: Verdict
     embedding: Floats
     manifest: Manifest
@@ -45,7 +47,9 @@ class ReviewWriter:
     def queue(self, served: Served) -> ReviewQueue:
         return ReviewQueue(self._database, served.review_queue, self.queue_size)
 
-    def offer(self, content: bytes, verdict: Verdict, embedding: Floats, served: Served) -> None:
+    def offer(
+        self, content: bytes, area: Box, verdict: Verdict, embedding: Floats, served: Served
+    ) -> None:
         """Return at once. While images come faster than they are stored, some are not kept."""
         if content and (verdict.unknown or verdict.score < served.borderline):
             with self._lock:
@@ -53,7 +57,7 @@ class ReviewWriter:
                 if fits and len(self._waiting) < _MOST_WAITING:
                     self._bytes += len(content)
                     manifest, queue = served.classifier.manifest, self.queue(served)
-                    self._waiting.append(_Offer(content, verdict, embedding, manifest, queue))
+                    self._waiting.append(_Offer(content, area, verdict, embedding, manifest, queue))
 
     def close(self) -> None:
         self._closed.set()
@@ -77,6 +81,7 @@ class ReviewWriter:
 
     def _store(self, offer: _Offer) -> None:
         rule = offer.manifest.input
-        picture, _ = encode_picture(offer.content, max(_LEAST_SIDE, 2 * max(rule.shape)), rule)
+        side = max(_LEAST_SIDE, 2 * max(rule.shape))
+        picture = kept_picture(offer.content, side, rule, offer.area)
         (sketch,) = scaled_sketches(offer.embedding[None], offer.manifest)
         offer.queue.add(picture, offer.verdict, sketch)

@@ -6,19 +6,27 @@ from pathlib import Path
 
 import jinja2
 
-from agnosia.evaluation.report_file import check_report_path, save_report
+from agnosia.evaluation.report_file import HeatOf, check_report_path, heat_by, save_report
 from agnosia.evaluation.trial import Trial
 from agnosia_training.report import plots
 from agnosia_training.report.findings import WEAK_SHARE, check_promise, shares_right
 from agnosia_training.report.mistakes import find_mistakes
 
-__all__ = ["check_report_path", "write_report"]
+__all__ = ["check_report_path", "heat_by", "write_report"]
 
 
 def write_report(
-    trial: Trial, path: Path, summary: Sequence[str] = (), *, left_out: Sequence[str] = ()
+    trial: Trial,
+    path: Path,
+    summary: Sequence[str] = (),
+    *,
+    left_out: Sequence[str] = (),
+    heat_of: HeatOf | None = None,
 ) -> None:
-    """`left_out` says what was left out before the trial, which knows only its own omissions."""
+    """`left_out` says what was left out before the trial, which knows only its own omissions.
+
+    With `heat_of`, rejected images are shown under their heat maps.
+    """
     check_report_path(path)
     result = trial.evaluate()
     threshold = result.calibration.threshold
@@ -36,7 +44,8 @@ def write_report(
         excesses=check_promise(result),
         shares_right=shares_right(trial, threshold),
         weak_share=WEAK_SHARE,
-        mistakes=find_mistakes(trial, threshold),
+        mistakes=find_mistakes(trial, threshold, heat_of),
+        has_heat=heat_of is not None,
         left_out=[*left_out, *trial.left_out.notes()],
         known_colour=plots.KNOWN_COLOUR,
         colours=plots.UNKNOWN_COLOURS,

@@ -7,7 +7,7 @@ import numpy as np
 
 from agnosia.calibration.predictions import Scored
 from agnosia.datasets.samples import Sample
-from agnosia.evaluation.report_file import thumbnail_url
+from agnosia.evaluation.report_file import HeatOf, thumbnail_url
 from agnosia.evaluation.trial import Trial
 from agnosia.model.judging import accepted
 
@@ -42,14 +42,18 @@ class Gallery(NamedTuple):
     others: list[Mistake]
 
 
-def find_mistakes(trial: Trial, threshold: float) -> dict[str, Gallery]:
+def find_mistakes(
+    trial: Trial, threshold: float, heat_of: HeatOf | None = None
+) -> dict[str, Gallery]:
+    """With `heat_of`, the unknown images that were caught get a gallery too, to show why."""
     known, classes = trial.known, trial.manifest.classes
     index: dict[str | None, int] = {label: number for number, label in enumerate(classes)}
     labels = np.array([index[sample.label] for sample in known.samples])
     kept = accepted(known.score, threshold)
 
-    def picture(sample: Sample) -> Picture:
-        return Picture(thumbnail_url(sample, trial.manifest.input), _short(sample), sample.label)
+    def picture(sample: Sample, *, with_heat: bool = False) -> Picture:
+        url = thumbnail_url(sample, trial.manifest.input, heat_of if with_heat else None)
+        return Picture(url, _short(sample), sample.label)
 
     def nearest(scored: Scored, row: int, label: int) -> Picture | None:
         rows = np.flatnonzero(labels == label)
@@ -57,8 +61,8 @@ def find_mistakes(trial: Trial, threshold: float) -> dict[str, Gallery]:
         others = (known.samples[other] for other in rows[np.argsort(apart)])
         return next((picture(one) for one in others if one is not scored.samples[row]), None)
 
-    def gallery(parts: list[Scored], *, rejected: bool = False) -> Gallery:
-        """A rejected image is compared with its own class, and another with what it passed as."""
+    def gallery(parts: list[Scored], *, rejected: bool = False, own_class: bool = False) -> Gallery:
+        """An image is compared with its own class, or else with the one that it was closest to."""
         scored = Scored.join(parts)
         order = np.argsort(scored.score if rejected else -scored.score)[:_MOST_NAMED].tolist()
         named: list[Mistake] = []
@@ -67,18 +71,21 @@ def find_mistakes(trial: Trial, threshold: float) -> dict[str, Gallery]:
             sample, closest = scored.samples[row], scored.closest[row]
             mistake = Mistake(_short(sample), sample.label, classes[closest], scored.score[row])
             if len(cards) < _MOST_PICTURED:
-                like = nearest(scored, row, index[sample.label] if rejected else closest)
-                cards.append(Card(mistake, picture(sample), like))
+                like = nearest(scored, row, index[sample.label] if own_class else closest)
+                cards.append(Card(mistake, picture(sample, with_heat=rejected), like))
             else:
                 named.append(mistake)
         return Gallery(len(scored.score), cards, named)
 
     galleries = {
         "misnamed": gallery([known.only(kept & (known.closest != labels))]),
-        "rejected": gallery([known.only(~kept)], rejected=True),
+        "rejected": gallery([known.only(~kept)], rejected=True, own_class=True),
     }
     if passed := [one.only(accepted(one.score, threshold)) for one in trial.unknown.values()]:
         galleries["accepted"] = gallery(passed)
+    if heat_of and trial.unknown:
+        caught = [one.only(~accepted(one.score, threshold)) for one in trial.unknown.values()]
+        galleries["caught"] = gallery(caught, rejected=True)
     return galleries
 
 

@@ -29,6 +29,7 @@ let exportOutdated = false; // An exported image has since been deleted or put b
 
 export async function open(model) {
   classes = model.classes;
+  grid.useModel(model);
   await refresh();
 }
 

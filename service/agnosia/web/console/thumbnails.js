@@ -3,15 +3,15 @@
 import { call } from "./api.js";
 import { $, html, keyedChildren, number, say } from "./dom.js";
 
-const pictures = new Map(); // From an image's id to its object URL.
+const pictures = new Map(); // From an image's route to its object URL.
 
 function fillIn(element) {
-  const id = element.dataset.id;
-  if (!pictures.has(id))
-    pictures.set(id, call(`admin/review/images/${id}`, { blob: true }).then(URL.createObjectURL));
-  pictures.get(id).then(
-    (url) => element.dataset.id === id && (element.src = url),
-    () => pictures.delete(id),
+  const route = element.dataset.route;
+  if (!pictures.has(route))
+    pictures.set(route, call(route, { blob: true }).then(URL.createObjectURL));
+  pictures.get(route).then(
+    (url) => element.dataset.route === route && (element.src = url),
+    () => pictures.delete(route),
   );
 }
 
@@ -27,9 +27,10 @@ const nearing = new IntersectionObserver(
 );
 
 /** Make an <img> show a kept image. If an earlier try failed, this tries again. */
-export function showPicture(element, { id }) {
-  if (element.dataset.id !== String(id)) element.removeAttribute("src");
-  element.dataset.id = id;
+export function showPicture(element, { id }, query = "") {
+  const route = `admin/review/images/${id}${query}`;
+  if (element.dataset.route !== route) element.removeAttribute("src");
+  Object.assign(element.dataset, { id, route });
   if (!element.src) nearing.observe(element);
 }
 
@@ -40,6 +41,7 @@ const inWords = ({ unknown, closest, score, threshold }) =>
 /** Wire up the grid of `piles.open`. Returns functions that draw it and open the large view. */
 export function thumbnails(piles, onTick) {
   let [cursor, anchor] = [null, null]; // The ids of the image in focus, and of the last one ticked.
+  let heatQuery = ""; // It names the model's version, so that no earlier one's map is reused.
   const images = () => piles.open?.images ?? [];
   const placeOf = (id) => images().findIndex((image) => image.id === id);
   const place = () => Math.max(placeOf(cursor), 0);
@@ -89,7 +91,7 @@ export function thumbnails(piles, onTick) {
       $("large-words"),
       `${inWords(inFocus)} Sent ${new Date(inFocus.created_at).toLocaleString()}.`,
     );
-    showPicture($("large-picture"), inFocus);
+    showPicture($("large-picture"), inFocus, $("large-heat").checked ? heatQuery : "");
     $("large-tick").checked = !piles.unticked.has(inFocus.id);
   }
 
@@ -103,6 +105,11 @@ export function thumbnails(piles, onTick) {
     cursor = id;
     $("large").showModal();
     draw();
+  }
+
+  function useModel({ heat_map, model_version }) {
+    $("large-heat-choice").hidden = !heat_map;
+    heatQuery = heat_map ? `?heat_map=true&of=${model_version}` : "";
   }
 
   function onArrow(event) {
@@ -119,7 +126,8 @@ export function thumbnails(piles, onTick) {
   $("large-previous").onclick = () => step(-1);
   $("large-next").onclick = () => step(1);
   $("large-tick").onclick = () => toggle(images()[place()].id, false);
+  $("large-heat").onchange = draw;
   $("large-close").onclick = () => $("large").close();
   $("large").onclose = () => piles.open && box().focus();
-  return { draw, enlarge };
+  return { draw, enlarge, useModel };
 }

@@ -7,26 +7,33 @@ const MOST_NAMED = 20;
 const waiting = []; // Files, each with the name to show.
 let tally = null; // Of the files that were given since `waiting` was last empty.
 let drawingCard = null;
+let area = null; // The model's area of interest, as shares.
 
-export function open({ classes, input }) {
+export function open({ classes, input, heat_map }) {
   const more = classes.length > MOST_NAMED ? ` and ${classes.length - MOST_NAMED} more` : "";
   $("classes").textContent = `This model knows ${classes.slice(0, MOST_NAMED).join(", ")}${more}.`;
   $("drawing").hidden = input.fit !== "glyph";
+  $("heat-choice").hidden = !heat_map;
+  area = input.area;
 }
 
-function framedPicture({ picture, width, height, region }) {
-  const style = region && {
-    left: length(region.x / width),
-    top: length(region.y / height),
-    width: length(region.width / width),
-    height: length(region.height / height),
-  };
+function box(kind, label, shares) {
+  const [left, top, width, height] = shares.map(length);
+  const style = { left, top, width, height };
+  return html("div", { class: kind, role: "img", "aria-label": label, style });
+}
+
+function framedPicture({ picture, heat_picture, unknown, width, height, region }) {
+  const shares = (r) => [r.x / width, r.y / height, r.width / width, r.height / height];
+  const [left, top, right, bottom] = area ?? [];
+  const boxed = region && (unknown || !heat_picture); // A good image's strangest place is no news.
   return html(
     "div",
     { class: "picture" },
     html("img", { src: picture, alt: "" }),
-    region &&
-      html("div", { class: "region", role: "img", "aria-label": "The region that decided", style }),
+    unknown && heat_picture && html("img", { class: "heat", src: heat_picture, alt: "Heat map" }),
+    area && box("area", "The area of interest", [left, top, right - left, bottom - top]),
+    boxed && box("region", "The region that decided", shares(region)),
   );
 }
 
@@ -60,7 +67,7 @@ function inWords({ unknown, label, closest, score, threshold, top }) {
 async function judge(file, name) {
   let verdict, words;
   try {
-    verdict = await call("classify/preview", { body: file });
+    verdict = await call("classify/preview?heat_map=true", { body: file });
     words = inWords(verdict);
   } catch (error) {
     if (error.status === 401 || error.message === UNREACHABLE) throw error;
@@ -149,6 +156,7 @@ for (const input of [$("files"), $("camera")]) {
     input.value = "";
   };
 }
+$("show-heat").onchange = () => $("verdicts").classList.toggle("no-heat", !$("show-heat").checked);
 $("stop").onclick = () => {
   waiting.length = 0;
   $("files").focus();

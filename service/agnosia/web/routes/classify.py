@@ -14,11 +14,12 @@ from agnosia.errors import AgnosiaError, DataError, TooLargeError
 from agnosia.schemas.verdict import Verdict
 from agnosia.serving.batching import Result
 from agnosia.web import limits
-from agnosia.web.routes.openapi import ERRORS, FILE, FILES, body, form
+from agnosia.web.routes.openapi import ERRORS, FILE, FILES, OPTIONS, body, form
 from agnosia.web.transport.admission import model_of
 from agnosia.web.transport.forms import FormReader, boundary_of
 from agnosia.web.transport.json_images import JsonImage, image_in_json, is_json_object
 from agnosia.web.transport.policy import Policy
+from agnosia.web.transport.query import options_of, refuse_in_body
 
 T = TypeVar("T")
 
@@ -46,7 +47,8 @@ class BatchResults(BaseModel):
 @router.post(
     "/classify",
     response_model=Verdict,
-    openapi_extra=body(
+    openapi_extra=OPTIONS
+    | body(
         {
             "application/octet-stream": {"schema": FILE},
             "application/json": {"schema": JsonImage.model_json_schema()},
@@ -57,7 +59,7 @@ class BatchResults(BaseModel):
 @Policy(body_bytes=limits.IMAGE_BYTES, queued=True, direct=True)
 async def classify(request: Request) -> Response:
     """Classify one image: the raw body, the multipart field `file`, or `image` in JSON."""
-    model, receive = model_of(request), request.receive
+    model, receive, options = model_of(request), request.receive, options_of(request.scope)
     parts, more = [], True
     while more:  # `request.body()` is slower, and keeps the body until the answer.
         if (message := await receive())["type"] == "http.disconnect":
@@ -77,14 +79,16 @@ async def classify(request: Request) -> Response:
         content = (
             image_in_json(content) if small else await run_in_threadpool(image_in_json, content)
         )
-    future, tiny = model.batcher.submit(content, model.deployment.served)
+    future, tiny = model.batcher.submit(content, model.deployment.served, options)
     result = await (future if tiny else _while_connected(receive, future))
     if isinstance(result, AgnosiaError):
         raise result.detached()
     return Response(_to_json(result), media_type="application/json")
 
 
-@router.post("/classify/batch", response_model=BatchResults, openapi_extra=body(form(file=FILES)))
+@router.post(
+    "/classify/batch", response_model=BatchResults, openapi_extra=OPTIONS | body(form(file=FILES))
+)
 @Policy(body_bytes=limits.BATCH_BYTES, queued=True)
 async def classify_batch(request: Request) -> Response:
     """Classify each multipart field `file`. An image that fails gets an error in its place."""
@@ -108,13 +112,13 @@ async def classify_batch(request: Request) -> Response:
 
 async def judge_all(request: Request, contents: list[bytes]) -> list[Result]:
     """Judge images by one revision, a few at a time, so that other requests get their turn."""
-    model = model_of(request)
+    model, options = model_of(request), options_of(request.scope)
     served = model.deployment.served
     window = 2 * served.classifier.engine.max_batch * model.batcher.runners
 
     def submit(content: bytes) -> asyncio.Future[Result]:
         if len(content) <= limits.IMAGE_BYTES:
-            return model.batcher.submit(content, served)[0]
+            return model.batcher.submit(content, served, options)[0]
         refused: asyncio.Future[Result] = asyncio.Future()
         limit = limits.IMAGE_BYTES // limits.MIB
         refused.set_result(TooLargeError(f"The image is past the limit of {limit} MiB."))
@@ -152,6 +156,7 @@ class _Files:
 
     def open(self, field: str, filename: str) -> io.BytesIO:
         if field != "file":
+            refuse_in_body(field)
             self._other_fields += 1
             if filename or self._other_fields > limits.BATCH_IMAGES:
                 raise DataError(f"Send images in the multipart field 'file', not {field!r}.")

@@ -9,13 +9,13 @@ from fastapi.concurrency import run_in_threadpool
 from pydantic import BaseModel, ValidationError
 
 from agnosia.errors import AgnosiaError, DataError, NotFoundError
-from agnosia.model.bundle import Manifest
+from agnosia.model.classifier import Classifier
 from agnosia.model.judging import TOP
 from agnosia.schemas.verdict import Verdict
 from agnosia.web import limits
 from agnosia.web.routes import status
 from agnosia.web.routes.classify import judge_all
-from agnosia.web.routes.openapi import ERRORS, FILE, body
+from agnosia.web.routes.openapi import AREA, ERRORS, FILE, body
 from agnosia.web.transport.admission import model_of, worker_of
 from agnosia.web.transport.policy import Policy
 from agnosia.web.transport.tensors import InferResponse, Tensor, TensorMetadata, read_request
@@ -86,15 +86,15 @@ class IndexEntry(BaseModel):
     state: Literal["READY", "UNAVAILABLE"]
 
 
-async def _manifest(request: Request) -> Manifest:
+async def _classifier(request: Request) -> Classifier:
     served = model_of(request).deployment.served
     name, current = served.key.name, served.key.version
     if request.path_params.get("version", current) != current:
         raise NotFoundError(f"This server has only the model {name!r} in version {current}.")
-    return served.classifier.manifest
+    return served.classifier
 
 
-Named = Annotated[Manifest, Depends(_manifest)]
+Named = Annotated[Classifier, Depends(_classifier)]
 
 
 @server_router.get("/v2")
@@ -139,36 +139,37 @@ async def repository_index(request: Request) -> list[IndexEntry]:
 
 
 @router.get("/ready")
-async def model_ready(request: Request, manifest: Named) -> dict[str, str | bool]:
+async def model_ready(request: Request, classifier: Named) -> dict[str, str | bool]:
     status.check_ready(model_of(request))
-    return {"name": manifest.name, "ready": True}
+    return {"name": classifier.manifest.name, "ready": True}
 
 
 @router.get("")
-async def model_metadata(manifest: Named) -> ModelMetadata:
+async def model_metadata(classifier: Named) -> ModelMetadata:
     return ModelMetadata(
-        name=manifest.name,
-        versions=[manifest.model_version],
+        name=classifier.manifest.name,
+        versions=[classifier.model_version],
         inputs=[TensorMetadata(name="image", datatype="BYTES", shape=[-1])],
         outputs=[
             TensorMetadata(name=name, datatype=tensor.datatype, shape=[-1, *tensor.shape[1:]])
-            for name, tensor in _tensors([], manifest).items()
+            for name, tensor in _tensors([], classifier).items()
         ],
     )
 
 
 @router.get("/config")
-async def model_config(manifest: Named) -> ModelConfig:
-    described = await model_metadata(manifest)
+async def model_config(classifier: Named) -> ModelConfig:
+    described = await model_metadata(classifier)
     inputs, outputs = ([*map(TensorConfig.of, ts)] for ts in (described.inputs, described.outputs))
-    return ModelConfig(name=manifest.name, input=inputs, output=outputs)
+    return ModelConfig(name=classifier.manifest.name, input=inputs, output=outputs)
 
 
 @router.post(
     "/infer",
     response_model=InferResponse,
     responses={200: {"content": {"application/octet-stream": {"schema": FILE}}}},
-    openapi_extra=body(
+    openapi_extra={"parameters": [AREA]}
+    | body(
         {
             "application/json": {"schema": {"type": "object"}},
             "application/octet-stream": {"schema": FILE},
@@ -178,22 +179,22 @@ async def model_config(manifest: Named) -> ModelConfig:
 @Policy(body_bytes=limits.BATCH_BYTES, queued=True, compressed=True)
 async def infer(
     request: Request,
-    manifest: Named,
+    classifier: Named,
     header_length: Annotated[int | None, Header(alias=_HEADER_LENGTH, ge=0)] = None,
 ) -> Response:
     """Classify the input `image`: BYTES files or UINT8 pixels. One bad image fails them all."""
     asked, images = await run_in_threadpool(read_request, await request.body(), header_length)
     wanted = {output.name: output.parameters.binary_data for output in asked.outputs}
-    if strange := wanted.keys() - (names := _tensors([], manifest).keys()):
+    if strange := wanted.keys() - (names := _tensors([], classifier).keys()):
         raise DataError(f"There is no output {strange.pop()!r}. They are {', '.join(names)}.")
 
-    manifest = await _manifest(request)  # It may have been reloaded meanwhile.
+    classifier = await _classifier(request)  # It may have been reloaded meanwhile.
     verdicts = []
     for number, result in enumerate(await judge_all(request, images)):
         if isinstance(result, AgnosiaError):
             raise type(result)(f"image[{number}]: {result}")
         verdicts.append(result)
-    tensors, default = _tensors(verdicts, manifest), asked.parameters.binary_data_output
+    tensors, default = _tensors(verdicts, classifier), asked.parameters.binary_data_output
     parts = [
         tensors[name].output(name, binary=default if binary is None else binary)
         for name, binary in (wanted or dict.fromkeys(tensors)).items()
@@ -212,9 +213,9 @@ async def infer(
     return Response(text + raw, headers=headers, media_type="application/octet-stream")
 
 
-def _tensors(verdicts: list[Verdict], manifest: Manifest) -> dict[str, Tensor]:
+def _tensors(verdicts: list[Verdict], classifier: Classifier) -> dict[str, Tensor]:
     count, top = len(verdicts), [candidate for verdict in verdicts for candidate in verdict.top]
-    ranked = [count, min(TOP, len(manifest.classes))]
+    ranked = [count, min(TOP, len(classifier.classes))]
     tensors = {
         "label": Tensor("BYTES", [count], [verdict.label or "" for verdict in verdicts]),
         **{
@@ -224,7 +225,7 @@ def _tensors(verdicts: list[Verdict], manifest: Manifest) -> dict[str, Tensor]:
         "top_labels": Tensor("BYTES", ranked, [candidate.label for candidate in top]),
         "top_probabilities": Tensor("FP32", ranked, [candidate.probability for candidate in top]),
     }
-    if manifest.ensemble == "latent":
+    if classifier.has_region:
         boxes = [[*dict(verdict.region).values()] for verdict in verdicts if verdict.region]
         tensors["region"] = Tensor("INT32", [count, 4], np.ravel(boxes).tolist())
     return tensors

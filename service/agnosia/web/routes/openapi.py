@@ -1,4 +1,4 @@
-"""Pieces of the OpenAPI schema for the bodies that routes read by themselves."""
+"""Pieces of the OpenAPI schema for the bodies and options that routes read by themselves."""
 
 from typing import Any
 
@@ -6,6 +6,20 @@ from pydantic import BaseModel
 
 FILE = {"type": "string", "format": "binary"}
 FILES = {"type": "array", "items": FILE}
+AREA = {
+    "name": "area",
+    "in": "query",
+    "description": "Judge only this part, in place of the bundle's own: left,top,right,bottom as "
+    "shares of the upright image, or in whole pixels.",
+    "schema": {"type": "string", "examples": ["0.5,0,1,0.5"]},
+}
+_HEAT_MAP = {
+    "name": "heat_map",
+    "in": "query",
+    "description": "Add `heat_map` to the verdict, if the model gives one.",
+    "schema": {"type": "boolean", "default": False},
+}
+OPTIONS = {"parameters": [AREA, _HEAT_MAP]}
 
 
 class Error(BaseModel):

@@ -11,6 +11,8 @@ from fastapi.responses import StreamingResponse
 
 from agnosia.datasets.names import means_background, safe_name, spelling_key
 from agnosia.errors import DataError, NotFoundError
+from agnosia.imaging.decoding import decode
+from agnosia.imaging.opening import MAX_SIDE
 from agnosia.schemas.review import (
     LARGEST_ID,
     Changed,
@@ -25,7 +27,7 @@ from agnosia.schemas.review import (
     Selection,
 )
 from agnosia.serving.grouping import group_entries, update_sketches
-from agnosia.serving.pictures import picture_format
+from agnosia.serving.pictures import encode_picture, picture_format
 from agnosia.serving.review_export import write_export
 from agnosia.store.review import Entry, ReviewQueue
 from agnosia.web import limits
@@ -70,10 +72,16 @@ def split_kept_images(request: Request, wish: Images) -> list[Group]:
     response_class=Response,
     responses={200: {"content": {kind: {"schema": FILE} for kind in ("image/jpeg", "image/png")}}},
 )
-def read_kept_image(request: Request, image: Annotated[int, Path(ge=1, le=LARGEST_ID)]) -> Response:
-    """Give one kept image."""
-    queue = _queue(request)
-    content = queue.image(image)
+def read_kept_image(
+    request: Request, image: Annotated[int, Path(ge=1, le=LARGEST_ID)], heat_map: bool = False
+) -> Response:
+    """Give one kept image, on request with the present model's heat map drawn over it."""
+    content = _queue(request).image(image)
+    classifier = model_of(request).deployment.served.classifier
+    if heat_map and classifier.has_heat_map:
+        rule = classifier.manifest.input
+        (verdict,), _ = classifier.judge([decode(content, rule)], heat_maps=[True])
+        content, _ = encode_picture(content, MAX_SIDE, rule, verdict.heat_map)
     headers = {"Cache-Control": "no-store"}
     return Response(content, headers=headers, media_type=f"image/{picture_format(content)}")
 

@@ -69,6 +69,7 @@ def describe(model: HostedModel) -> Model:
         backbone_licence=manifest.backbone_licence,
         ensemble=manifest.ensemble,
         input=manifest.input,
+        heat_map=served.classifier.has_heat_map,
         device=served.classifier.engine.device,
         calibration=served.revision,
         keep=model.review_writer.queue_size if model.review_writer else None,

@@ -4,9 +4,10 @@ import base64
 import codecs
 import re
 
-from pydantic import BaseModel, Field, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from agnosia.errors import DataError, describe_faults
+from agnosia.web.transport.query import refuse_in_body
 
 _MOST_JSON_VALUES = 1_000
 _DATA_URL = re.compile(r"\s*data:[^,]*;base64,", re.IGNORECASE)
@@ -16,6 +17,8 @@ _HOW = 'Send {"image": "<the file in base64, or a data: URL>"}.'
 
 
 class JsonImage(BaseModel):
+    model_config = ConfigDict(extra="allow")
+
     image: str = Field(description="The image's file in base64, or a data: URL.")
 
 
@@ -28,9 +31,12 @@ def image_in_json(body: bytes) -> bytes:
     if body.count(b",") + body.count(b"[") > _MOST_JSON_VALUES:  # Parsing would fill the memory.
         raise DataError(f"This JSON holds far too many values. {_HOW}")
     try:
-        text = JsonImage.model_validate_json(body.removeprefix(codecs.BOM_UTF8)).image
+        given = JsonImage.model_validate_json(body.removeprefix(codecs.BOM_UTF8))
     except ValidationError as error:
         raise DataError(f"{describe_faults(error.errors())}. {_HOW}") from error
+    for field in given.model_extra or ():
+        refuse_in_body(field)
+    text = given.image
     start = prefix.end() if (prefix := _DATA_URL.match(text)) else 0
     letters = text[start:].translate(_TO_STANDARD_BASE64).rstrip("=")
     try:
