@@ -5,7 +5,8 @@ import json
 import os
 import re
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -100,10 +101,19 @@ class Bundle:
     @classmethod
     def load(cls, path: Path) -> "Bundle":
         """Read and verify a bundle, after any save that is under way."""
-        if not (path / MANIFEST).exists():
-            return _read(path)
-        with folder_lock(path, shared=True):
-            return _read(path)
+        with cls.loading(path) as bundle:
+            return cls(bundle.manifest, dict(bundle.graphs))
+
+    @staticmethod
+    @contextmanager
+    def loading(path: Path) -> Iterator["Bundle"]:
+        """Yield a bundle while threads read and verify its graphs. The block's end waits for all.
+
+        So a model can start on one graph while the others are checked.
+        """
+        lock = folder_lock(path, shared=True) if (path / MANIFEST).exists() else nullcontext()
+        with lock, _reading(path) as bundle:
+            yield bundle
 
     def save(self, path: Path) -> None:
         """Write the bundle, and keep the one that it replaces for `roll_back`."""
@@ -228,14 +238,34 @@ def _writing(path: Path) -> Iterator[None]:
         raise BundleError(f"{path} cannot be written: {error.strerror}.") from error
 
 
-def _read(path: Path) -> Bundle:
+@contextmanager
+def _reading(path: Path) -> Iterator[Bundle]:
     manifest = read_manifest(path)
-    return Bundle(manifest, {key: _read_graph(path, g) for key, g in manifest.graphs.items()})
+    with ThreadPoolExecutor() as pool:
+        graphs = {key: pool.submit(_read_graph, path, g) for key, g in manifest.graphs.items()}
+        yield Bundle(manifest, _ComingGraphs(graphs))
+        for graph in graphs.values():
+            graph.result()
+
+
+class _ComingGraphs(Mapping[Precision, bytes]):
+    def __init__(self, graphs: dict[Precision, Future[bytes]]) -> None:
+        self._graphs = graphs
+
+    def __getitem__(self, precision: Precision) -> bytes:
+        return self._graphs[precision].result()
+
+    def __iter__(self) -> Iterator[Precision]:
+        return iter(self._graphs)
+
+    def __len__(self) -> int:
+        return len(self._graphs)
 
 
 def _stored_files(path: Path) -> Files:
     """Verify a bundle, and return its files as they are, in whichever format."""
-    return _read(path)._graph_files() | {MANIFEST: (path / MANIFEST).read_bytes()}
+    with _reading(path) as bundle:
+        return bundle._graph_files() | {MANIFEST: (path / MANIFEST).read_bytes()}
 
 
 def _read_graph(path: Path, entry: Graph) -> bytes:

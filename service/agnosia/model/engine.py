@@ -38,7 +38,8 @@ class Engine:
 
     On a CPU, a batch runs on its caller's thread alone, which gives the most images a second.
     `use_all_cores` spreads it over `threads` cores instead, if nothing else is running.
-    `start_session` replaces `cpu_session`, for sessions that share memory.
+    `start_session` replaces `cpu_session`, for sessions that share memory. `try_out` runs one image
+    at once, so that a graph which cannot run raises `BundleError` here.
     """
 
     def __init__(
@@ -48,6 +49,8 @@ class Engine:
         device: Device = "auto",
         threads: int | None = None,
         start_session: StartSession | None = None,
+        *,
+        try_out: bool = True,
     ) -> None:
         self.rule = rule
         self._wide_session: Any = None
@@ -66,7 +69,8 @@ class Engine:
         try:
             self._session = start_session(graph, 1)
             self.output_names = [output.name for output in self._session.get_outputs()]
-            self._run(np.zeros((1, *rule.shape), np.uint8))
+            if try_out:
+                self._run(np.zeros((1, *rule.shape), np.uint8))
         except Exception as error:  # ONNX Runtime's errors share no base class.
             raise BundleError(f"ONNX Runtime cannot run the bundle's graph: {error}") from error
 

@@ -4,6 +4,11 @@ import re
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from rich.console import Console
 
 _SECONDS_BETWEEN_LINES = 10
 
@@ -17,19 +22,22 @@ class Reporter:
     """Shows a bar on a terminal, and a line now and then in a log."""
 
     def __init__(self, *, quiet: bool = False) -> None:
-        from rich.console import Console  # Slow to import, and `serve` has no use for it.
+        self._quiet = quiet
 
-        self._console = Console(
-            stderr=True, quiet=quiet, markup=False, emoji=False, highlight=False, soft_wrap=True
-        )
+    @cached_property
+    def _console(self) -> "Console":
+        from rich.console import Console  # Slow to import, and a quiet run has no use for it.
+
+        return Console(stderr=True, markup=False, emoji=False, highlight=False, soft_wrap=True)
 
     def say(self, message: str) -> None:
-        self._console.print(printable(message))
+        if not self._quiet:
+            self._console.print(printable(message))
 
     @contextmanager
     def task(self, title: str, total: int, done: int = 0) -> Iterator[Callable[[int], None]]:
         """Yield a function to call with each amount of work done."""
-        if self._console.is_terminal:
+        if not self._quiet and self._console.is_terminal:
             from rich.progress import Progress
 
             with Progress(console=self._console, transient=True, redirect_stdout=False) as progress:
