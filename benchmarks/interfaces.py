@@ -1,11 +1,14 @@
-"""Each way to run many images, as a share of the floor, and the server's start and memory."""
+"""Each way to run many images, as a share of the floor, and how long the programs take to start."""
 
 import argparse
 import io
+import subprocess
+import sys
 import tempfile
 import time
 from collections.abc import Callable
 from contextlib import redirect_stderr, redirect_stdout
+from functools import partial
 from itertools import cycle, islice
 from pathlib import Path
 
@@ -15,7 +18,7 @@ import psutil
 
 from agnosia import Classifier
 from agnosia.calibration.scoring import score_for_calibration
-from agnosia.cli import app
+from agnosia.cli import create_app
 from agnosia.datasets.for_model import read_calibration_samples
 from agnosia.evaluation.trial import run_trial
 from agnosia.system.progress import Reporter
@@ -36,7 +39,7 @@ def seconds(work: Callable[[], object], repeats: int) -> float:
 def command_line(*arguments: object) -> None:
     """Run it in this process, where the imports' time cannot drown a short run's."""
     with redirect_stdout(io.StringIO()), redirect_stderr(io.StringIO()):
-        assert not app([*map(str, arguments)], standalone_mode=False)
+        assert not create_app(["classify"])([*map(str, arguments)], standalone_mode=False)
 
 
 def rates(work: Workload, count: int, device: str, folder: Path) -> dict[str, float]:
@@ -44,7 +47,7 @@ def rates(work: Workload, count: int, device: str, folder: Path) -> dict[str, fl
     classifier, repeats = Classifier.load(work.bundle, device), 5 if count < 1000 else 1
     classifier.engines()
     (inner := folder / classifier.classes[0]).mkdir()
-    files = [inner / str(number) for number in range(count)]
+    files = [inner / f"{number}{work.files[0].suffix}" for number in range(count)]
     for link, file in zip(files, cycle(work.files)):
         link.symlink_to(file)
     command = ["classify", work.bundle, "--json", "--device", device]
@@ -89,6 +92,15 @@ def start_and_memory(device: str) -> list:
     return [f"{ready:.2f}", f"{resident / 1e6:.0f}"]
 
 
+def cold_start(device: str) -> list:
+    """Time `agnosia classify` of one photo in a new process, with the files in the page cache."""
+    work = Workload("default")
+    command = [sys.executable, "-m", "agnosia", "classify", work.bundle, work.files[0]]
+    run = partial(subprocess.run, [*command, "--device", device], check=True, capture_output=True)
+    run()
+    return [f"{seconds(run, 5):.2f}"]
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument(
@@ -96,10 +108,14 @@ def main() -> None:
     )
     parser.add_argument("--counts", nargs="+", type=int, default=[100, 10_000])
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
+    parser.add_argument(
+        "--quick", action="store_true", help="Only 10,000 digits and the cold start."
+    )
     given = parser.parse_args()
-    for work in map(Workload, given.work):
+    counts = [10_000] if given.quick else given.counts
+    for work in map(Workload, ["digits"] if given.quick else given.work):
         columns = []
-        for count in given.counts:
+        for count in counts:
             before = work.floor(given.device, 3), work.floor(given.device, 3, every_graph=True)
             with tempfile.TemporaryDirectory() as folder:
                 measured = rates(work, count, given.device, Path(folder))
@@ -110,9 +126,11 @@ def main() -> None:
                 f"{measured['Calibration'] / every:.0%}"
             )
             columns.append(column | {"The floor": f"{floor:,.0f}"})
-        header = [f"{work.name}, images/s", *(f"{count:,} images" for count in given.counts)]
+        header = [f"{work.name}, images/s", *(f"{count:,} images" for count in counts)]
         print_table(header, ([name, *(own[name] for own in columns)] for name in columns[0]))
-    if "digits" in given.work:
+    if "default" in given.work:
+        print_table(["Seconds to classify one photo from a cold start"], [cold_start(given.device)])
+    if "digits" in given.work and not given.quick:
         print_table(["Seconds until ready", "A worker's MB"], [start_and_memory(given.device)])
 
 

@@ -19,7 +19,7 @@ from agnosia.errors import DataError, ImageError
 from agnosia.imaging.video import VIDEO_SUFFIXES, frames
 from agnosia.model.classifier import Classifier
 from agnosia.schemas.area import Area, optional_area
-from agnosia.schemas.verdict import Verdict
+from agnosia.schemas.verdict import Verdict, joined_json, verdict_json
 from agnosia.system.destinations import check_writable_folder
 from agnosia.system.progress import Reporter
 
@@ -97,20 +97,18 @@ def classify(
 
     failed = False
     # On a terminal, the results are the progress.
-    with Reporter(quiet=sys.stdout.isatty()).task("Classifying", len(samples)) as advance:
+    quiet = sys.stdout.isatty() or (len(samples) == 1 and not videos)
+    with Reporter(quiet=quiet).task("Classifying", len(samples)) as advance:
         options = _Options(area=judged_area, heat_map=heat_map or draw_to is not None)
         for sample, result, time in _judge(
             classifier, samples, videos, 1 if every is None else every, options, advance
         ):
             failed |= isinstance(result, ImageError)
-            fields = result.model_dump() if isinstance(result, Verdict) else {"error": str(result)}
-            row = {"file": sample.name, **({} if time is None else {"time": time}), **fields}
-            if not heat_map:
-                row.pop("heat_map", None)
             if as_json:
-                print(to_json(row, ensure_ascii=True).decode())
+                print(_json_row(sample, time, result, heat_map=heat_map))
             elif as_csv:
-                print(_csv_row(map(row.get, columns)))
+                fields = vars(result) if isinstance(result, Verdict) else {"error": str(result)}
+                print(_csv_row(map({"file": sample.name, "time": time, **fields}.get, columns)))
             else:
                 moment = "" if time is None else f" at {time:.3f} s"
                 show(f"{sample.name}{moment}: {_in_words(result)}")
@@ -154,6 +152,17 @@ def _in_words(result: Verdict | ImageError) -> str:
         return f"error: {result}"
     verdict = f"unknown, closest to {result.closest}" if result.unknown else result.label
     return f"{verdict} (score {result.score:.3g}, threshold {result.threshold:.3g})"
+
+
+def _json_row(
+    sample: Sample, time: float | None, result: Verdict | ImageError, *, heat_map: bool
+) -> str:
+    place = {"file": sample.name} if time is None else {"file": sample.name, "time": time}
+    if isinstance(result, ImageError):
+        return to_json(place | {"error": str(result)}, ensure_ascii=True).decode()
+    unasked = {"heat_map"} if result.heat_map and not heat_map else None
+    verdict = verdict_json(result, ensure_ascii=True, exclude=unasked)
+    return joined_json(to_json(place, ensure_ascii=True), verdict).decode()
 
 
 def _csv_row(values: Iterable[object]) -> str:

@@ -34,10 +34,14 @@ class ZipMember:
             name = unicodedata.normalize("NFC", name)
         return [part for part in name.replace("\\", "/").split("/") if part.strip(".")]
 
+    @property
+    def size(self) -> int:
+        return self.info.file_size
+
     def read_bytes(self) -> bytes:
-        if self.info.file_size > MAX_MEMBER_BYTES:
+        if self.size > MAX_MEMBER_BYTES:
             raise TooLargeError(f"It is past {MAX_MEMBER_BYTES >> 20} MiB.")
-        return self.read_start(self.info.file_size)
+        return self.read_start(self.size)
 
     def read_start(self, size: int) -> bytes:
         try:

@@ -3,7 +3,8 @@
 import hashlib
 import threading
 from collections.abc import Iterable, Sequence
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, nullcontext, suppress
+from itertools import islice
 from typing import IO, NamedTuple
 
 import numpy as np
@@ -17,8 +18,8 @@ from agnosia.imaging.depth import DeepImage, has_deep_colour, load_deep
 from agnosia.imaging.framing import Size, placed_in
 from agnosia.imaging.memory import budget, decoding_bytes
 from agnosia.imaging.opening import MAX_PIXELS, decoding, open_image
-from agnosia.imaging.shrinking import Wanted, exif_tag, shrink
-from agnosia.imaging.sources import Source, open_encoded
+from agnosia.imaging.shrinking import Shrunk, Wanted, exif_tag, shrink
+from agnosia.imaging.sources import Source, if_tiny, open_encoded
 from agnosia.schemas.area import WHOLE, Area, Box
 from agnosia.schemas.input_rule import InputRule
 
@@ -26,6 +27,7 @@ Pixels = NDArray[np.uint8]
 
 TINY_PIXELS = 64 * 64
 
+_RUN_LENGTH = 64
 _SURVEYED_IMAGES = 200
 _tiny_images = threading.Lock()
 
@@ -46,7 +48,6 @@ class Decoded(NamedTuple):
 def decode(
     source: Source,
     rule: InputRule,
-    most_pixels: int = MAX_PIXELS,
     *,
     wait: bool = True,
     area: Area | None = None,
@@ -56,50 +57,60 @@ def decode(
     `area` replaces the rule's. Without `wait`, a heavy image raises `HeavyImage` before any of its
     pixels is decoded.
     """
-    if rule.fit == "glyph":
-        bounds = glyphs.WORKING_SIDE, glyphs.WORKING_SIDE
-        wanted = Wanted(bounds, "within", True, rule, area, rule.area, most_pixels, wait)
-        image, size, judged = shrink(source, wanted)
-        pixels, shown = glyphs.isolate(image, rule.size)
-        return Decoded(pixels, *size, placed_in(judged, shown), judged)
-    height, width, channels = rule.shape
-    wanted = Wanted((width, height), rule.fit, False, rule, area, rule.area, most_pixels, wait)
-    image, size, judged = shrink(source, wanted)
-    if image.mode != (mode := "L" if channels == 1 else "RGB"):
-        image = image.convert(mode)
-    pixels = np.ndarray((image.height, image.width, channels), np.uint8, image.tobytes())
-    if image.size == (width, height):
-        return Decoded(pixels, *size, judged, judged)
-    pixels, shown = _padded(pixels, width, height)
-    return Decoded(pixels, *size, placed_in(judged, shown), judged)
+    return _as_input(shrink(source, _wanted(rule, area, MAX_PIXELS, wait)), rule)
+
+
+def decode_tiny(
+    sources: Sequence[Source | Decoded],
+    rule: InputRule,
+    area: Area | None = None,
+    *,
+    wait: bool = True,
+) -> list[Source | Decoded]:
+    """Decode the tiny images among the sources. Others, and bad ones, are returned as they are.
+
+    Tiny images are mostly Python's work, so more threads only pass the GIL back and forth. With
+    `wait`, threads take turns here. Each step is done for all the images before the next, which
+    takes a third less time, as the processor's caches then hold that step's code.
+    """
+    results = [*sources]
+    if rule.pixel_count > TINY_PIXELS:
+        return results
+    wanted, shrunk = _wanted(rule, area, TINY_PIXELS, wait), {}
+    with _tiny_images if wait else nullcontext():
+        tiny = [None if isinstance(source, Decoded) else if_tiny(source) for source in sources]
+        for place, source in enumerate(tiny):
+            try:
+                if source is not None:
+                    shrunk[place] = shrink(source, wanted)
+            except ImageError:
+                continue
+        for place, image in shrunk.items():
+            results[place] = _as_input(image, rule)
+    return results
 
 
 def decode_each(
-    sources: Iterable[Source], rule: InputRule, area: Area | None = None
+    sources: Iterable[Source | Decoded], rule: InputRule, area: Area | None = None
 ) -> list[Decoded | ImageError]:
-    """Give an error in place of each image that cannot be read.
+    """Give an error in place of each image that cannot be read."""
 
-    Tiny images are mostly Python's work. Threads take turns at a run of them, which is three times
-    as fast as passing the GIL back and forth within each.
-    """
-    results: list[Decoded | ImageError] = []
-    with ExitStack() as turn:
-        was_tiny = False
-        for source in sources:
-            try:
-                results.append(image := decode(source, rule, area=area))
-            except ImageError as error:
-                results.append(error.detached())
-                continue
-            tiny = max(image.width * image.height, rule.pixel_count) <= TINY_PIXELS
-            if tiny != was_tiny:
-                turn.enter_context(_tiny_images) if tiny else turn.close()
-                was_tiny = tiny
+    def decoded(source: Source | Decoded) -> Decoded | ImageError:
+        try:
+            return source if isinstance(source, Decoded) else decode(source, rule, area=area)
+        except ImageError as error:
+            return error.detached()
+
+    results, remaining = [], iter(sources)
+    while run := [*islice(remaining, _RUN_LENGTH if rule.pixel_count <= TINY_PIXELS else 1)]:
+        if not all(isinstance(source, Decoded) for source in run):
+            run = decode_tiny(run, rule, area)
+        results += [*map(decoded, run)]
     return results
 
 
 def decode_all(
-    sources: Iterable[Source], rule: InputRule
+    sources: Iterable[Source | Decoded], rule: InputRule
 ) -> tuple[Pixels, list[ImageError | None]]:
     """Stack the readable images, and give each source's error or None."""
     results = decode_each(sources, rule)
@@ -172,6 +183,30 @@ def _deep_image(source: Source, stack: ExitStack) -> DeepImage | None:
         return None
     budget.check(decoding_bytes(image, image.width * image.height))
     return load_deep(image, stream)
+
+
+def _wanted(rule: InputRule, area: Area | None, most_pixels: int, wait: bool) -> Wanted:
+    if rule.fit == "glyph":
+        bounds = glyphs.WORKING_SIDE, glyphs.WORKING_SIDE
+        return Wanted(bounds, "within", True, rule, area, rule.area, most_pixels, wait)
+    height, width, _ = rule.shape
+    return Wanted((width, height), rule.fit, False, rule, area, rule.area, most_pixels, wait)
+
+
+def _as_input(shrunk: Shrunk, rule: InputRule) -> Decoded:
+    image, (original_width, original_height), area = shrunk
+    if rule.fit == "glyph":
+        pixels, shown = glyphs.isolate(image, rule.size)
+    else:
+        height, width, channels = rule.shape
+        if image.mode != (mode := "L" if channels == 1 else "RGB"):
+            image = image.convert(mode)
+        pixels = np.ndarray((image.height, image.width, channels), np.uint8, image.tobytes())
+        shown = WHOLE
+        if image.size != (width, height):
+            pixels, shown = _padded(pixels, width, height)
+    shown = shown if area == WHOLE else placed_in(area, shown)
+    return Decoded(pixels, original_width, original_height, shown, area)
 
 
 def _padded(pixels: Pixels, width: int, height: int) -> tuple[Pixels, Box]:

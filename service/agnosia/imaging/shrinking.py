@@ -9,10 +9,11 @@ from PIL import ExifTags, Image, JpegImagePlugin
 from agnosia.errors import ImageError
 from agnosia.imaging.arrays import as_images
 from agnosia.imaging.colour import flatten, in_a_plain_mode
-from agnosia.imaging.depth import DeepImage, has_deep_colour, load_deep
+from agnosia.imaging.depth import DeepImage, load_deep
 from agnosia.imaging.framing import Cut, Fit, Size, size_of
 from agnosia.imaging.memory import LIGHT_BYTES, budget, decoding_bytes
 from agnosia.imaging.opening import MAX_PIXELS, MAX_SIDE, decoding, open_image, too_large
+from agnosia.imaging.plain_png import open_plain_png
 from agnosia.imaging.sources import Source, open_encoded
 from agnosia.schemas.area import WHOLE, Area, Box, is_in_pixels
 from agnosia.schemas.input_rule import InputRule
@@ -22,6 +23,7 @@ ALREADY_CUT = "agnosia: area of interest"
 
 _SURELY_LIGHT_PIXELS = 2**20
 _SLOW_PIXELS = 30_000_000  # Even a JPEG that needs little memory then holds its thread for long.
+_JPEG_BLOCK_BYTES = 4 * 2**20  # After each block, the decoder must wait for the GIL.
 _UPRIGHT = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
     3: Image.Transpose.ROTATE_180,
@@ -59,14 +61,15 @@ class Shrunk(NamedTuple):
 
 
 def shrink(source: Source, wanted: Wanted) -> Shrunk:
+    if isinstance(source, bytes) and (bare := open_plain_png(source)):
+        return _shrink_bare(bare, wanted)
     with decoding:
         if isinstance(source, np.ndarray):
             values = as_images(source[None])[0]
             if values.dtype == np.uint8:
-                source = Image.fromarray(values)
-            else:
-                deep = DeepImage.of_array(values)
-                source = deep.eight_bit(deep.white(wanted.rule))
+                return _shrink_bare(Image.fromarray(values), wanted)
+            deep = DeepImage.of_array(values)
+            return _shrink_bare(deep.eight_bit(deep.white(wanted.rule)), wanted)
         if isinstance(source, Image.Image):
             return _shrink_opened(source, None, wanted)
         with open_encoded(source) as stream:  # Closing it is all that the image needs.
@@ -81,6 +84,16 @@ def exif_tag(image: Image.Image, tag: int, directory: int | None = None) -> Any:
         return None
 
 
+def _shrink_bare(image: Image.Image, wanted: Wanted) -> Shrunk:
+    """An image without metadata is often just what is wanted."""
+    size = width, height = image.size
+    fits = max(size) <= wanted.bounds[0] if wanted.fit == "within" else size == wanted.bounds
+    whole = not (wanted.area or wanted.bundle_area)
+    if fits and whole and image.mode in ("L", "RGB") and width * height <= wanted.most_pixels:
+        return Shrunk(image, size)
+    return _shrink_opened(image, None, wanted)
+
+
 def _shrink_opened(image: Image.Image, stream: IO[bytes] | None, wanted: Wanted) -> Shrunk:
     """Without the `stream` that it came from, the image is the caller's and stays as it is."""
     size = width, height = image.size
@@ -88,17 +101,12 @@ def _shrink_opened(image: Image.Image, stream: IO[bytes] | None, wanted: Wanted)
         raise too_large()
     if stream is None:
         return _resized(image, None, wanted, size)
-    plain = not image.info and image.format == "PNG" and image.mode in ("L", "RGB")
-    fits = max(size) <= wanted.bounds[0] if wanted.fit == "within" else size == wanted.bounds
-    area = _area(image, wanted)
-    if plain and fits and not area and (image.mode == "L" or not has_deep_colour(image)):
-        image.load()
-        if not image.info:  # Metadata may also follow the pixels.
-            return Shrunk(image, size)
     reduction = _draft(image, wanted) if isinstance(image, JpegImagePlugin.JpegImageFile) else 1
     small = width * height <= _SURELY_LIGHT_PIXELS and image.format != "TIFF"
     needed = 0 if small else decoding_bytes(image, width * height)
-    if area and not small:  # It is copied out, at up to four bytes a pixel.
+    if not small and (
+        area := _area(image, wanted)
+    ):  # It is copied out, at up to four bytes a pixel.
         cut = (area[2] - area[0]) * (area[3] - area[1])
         pixels = min(cut, width * height) if is_in_pixels(area) else cut * width * height
         needed += int(4 * pixels / reduction**2)
@@ -117,6 +125,7 @@ def _shrink_opened(image: Image.Image, stream: IO[bytes] | None, wanted: Wanted)
 def _draft(image: JpegImagePlugin.JpegImageFile, wanted: Wanted) -> int:
     """Have a JPEG decoded at a fraction of its size, and return by what it is divided."""
     cut = Cut.of(image.size, _orientation(image), _area(image, wanted))
+    image.decodermaxblock = _JPEG_BLOCK_BYTES
     factor = cut.jpeg_reduction(wanted.bounds, wanted.fit)
     return factor if image.draft(None, (image.width // factor, image.height // factor)) else 1
 

@@ -9,21 +9,21 @@ from itertools import compress, repeat
 from pathlib import Path
 from typing import Self
 
-from agnosia.errors import BundleError, DeviceError, ImageError
-from agnosia.imaging.decoding import Decoded, decode, decode_each, stack
+from agnosia.errors import ImageError
+from agnosia.imaging.decoding import Decoded, decode, decode_each, decode_tiny, stack
 from agnosia.imaging.sources import Source
 from agnosia.model.bundle import Bundle, digits_path
 from agnosia.model.engine import Engine, Outputs
 from agnosia.model.judging import locate_heat, verdicts
 from agnosia.model.precision import REDUCED, device_for, is_faithful
-from agnosia.model.sessions import StartSession
+from agnosia.model.sessions import StartSession, runtime
 from agnosia.schemas.area import Area, optional_area
 from agnosia.schemas.calibration import Calibration
 from agnosia.schemas.choices import Device, Precision, PrecisionChoice
 from agnosia.schemas.history import Revision
 from agnosia.schemas.verdict import Verdict
 from agnosia.system.hardware import has_nvidia_driver
-from agnosia.system.parallel import map_chunks
+from agnosia.system.parallel import chunks, map_in_order
 
 
 class Classifier:
@@ -60,8 +60,9 @@ class Classifier:
         precision: PrecisionChoice = "auto",
     ) -> Self:
         """Load a bundle's folder, or the digits bundle if none is given."""
-        path = digits_path() if bundle is None else Path(bundle)
-        return cls(Bundle.load(path), device, precision=precision)
+        with Bundle.loading(digits_path() if bundle is None else Path(bundle)) as loading:
+            runtime()  # It is imported while the graphs are read.
+            return cls(loading, device, precision=precision)
 
     def restricted_to(self, calibrated: Iterable[Precision], bundle: Bundle | None = None) -> Self:
         """Copy the classifier, choosing among some graphs only and sharing those already loaded.
@@ -129,8 +130,9 @@ class Classifier:
         heat_map: bool = False,
     ) -> Iterator[Verdict | ImageError]:
         """Yield results in order, with an error in place of each image that cannot be read."""
-        work = partial(self._classify_chunk, optional_area(area), heat_map)
-        return map_chunks(work, images, self.engine.max_batch)
+        rule, checked = self.manifest.input, optional_area(area)
+        runs = (decode_tiny(run, rule, checked) for run in chunks(images, self.engine.max_batch))
+        return map_in_order(partial(self._classify_chunk, checked, heat_map), runs)
 
     def judge(
         self,
@@ -156,7 +158,7 @@ class Classifier:
         return judged, outputs
 
     def _classify_chunk(
-        self, area: Area | None, heat_map: bool, sources: list[Source]
+        self, area: Area | None, heat_map: bool, sources: list[Source | Decoded]
     ) -> list[Verdict | ImageError]:
         results = decode_each(sources, self.manifest.input, area)
         images = [result for result in results if isinstance(result, Decoded)]
@@ -188,12 +190,13 @@ class Classifier:
     def _start(self, precision: Precision) -> Engine | None:
         device = "cuda" if precision == "fp16" else device_for(precision, self._device)
         graph, expected = self.bundle.graphs[precision], self.manifest.graphs[precision].probe
+        start = partial(
+            Engine, graph, self.manifest.input, device, self._threads, self._start_session
+        )
+        if precision == "fp32":
+            return start()
         try:
-            engine = Engine(
-                graph, self.manifest.input, device, self._threads, start_session=self._start_session
-            )
-        except (BundleError, DeviceError):
-            if precision == "fp32":
-                raise
+            engine = start(try_out=False)  # The probe does that.
+            return engine if is_faithful(engine, precision, expected) else None
+        except Exception:  # ONNX Runtime's errors share no base class.
             return None
-        return engine if is_faithful(engine, precision, expected) else None

@@ -43,3 +43,11 @@ class Verdict(BaseModel):
         description="Only on request, and only from a model that gives one.",
         exclude_if=lambda heat_map: heat_map is None,
     )
+
+
+verdict_json = Verdict.__pydantic_serializer__.to_json
+
+
+def joined_json(first: bytes, second: bytes) -> bytes:
+    """Join two JSON objects that both have fields. It is far quicker than building a model."""
+    return first[:-1] + b"," + second[1:]

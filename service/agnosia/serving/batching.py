@@ -12,6 +12,7 @@ import asyncio
 import math
 import threading
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import groupby
@@ -20,21 +21,22 @@ from time import perf_counter
 from typing import NamedTuple
 
 from agnosia.errors import AgnosiaError, ImageError, TooLargeError, UnavailableError
-from agnosia.imaging.decoding import TINY_PIXELS, Decoded, decode
+from agnosia.imaging.decoding import Decoded, decode, decode_tiny
 from agnosia.imaging.shrinking import HeavyImage
+from agnosia.imaging.sources import is_tiny_file
 from agnosia.schemas.area import Area
 from agnosia.schemas.verdict import Verdict
 from agnosia.serving.deployment import Served
 from agnosia.serving.logs import log
 from agnosia.serving.metrics import Monitor
 from agnosia.serving.review_writer import ReviewWriter
+from agnosia.system.hardware import cores
 
 Result = Verdict | AgnosiaError
 
-TINY_BYTES = 16 * 1024  # Room for 64×64 RGB pixels that do not compress.
 _TINY_BATCH = 32  # A few milliseconds of work, during which the loop serves no one else.
 _LONGEST_WAIT_SECONDS = 0.05  # For a decoder to add to a batch: about one large photo's time.
-_SIMPLE_FORMATS = (b"\x89PNG", b"\xff\xd8")  # Their headers bound the work of decoding.
+_MOST_BULK_THREADS = 4  # One event loop decodes no faster than these run a light model.
 
 
 class Options(NamedTuple):
@@ -59,6 +61,10 @@ class _Job:
 
 
 _Batch = list[tuple[_Job, Decoded]]
+
+
+def is_tiny(content: bytes, served: Served) -> bool:
+    return served.light and is_tiny_file(content)
 
 
 class Batcher:
@@ -87,10 +93,8 @@ class Batcher:
         self._decoders = [_started(self._decode, self._encoded) for _ in range(decoders)]
         self._heavy_decoders = [_started(self._decode, self._heavy) for _ in range(decoders)]
         self._runners = [_started(self._infer) for _ in range(runners)]
-
-    @property
-    def runners(self) -> int:
-        return len(self._runners)
+        self._bulk_threads = min(cores(), _MOST_BULK_THREADS)
+        self._bulk_runners = ThreadPoolExecutor(self._bulk_threads)
 
     def submit(
         self, content: bytes, served: Served, options: Options = NO_OPTIONS
@@ -100,8 +104,7 @@ class Batcher:
         Cancelling the future drops whatever work has not begun.
         """
         job = _Job(content, options, served, self._loop.create_future())
-        tiny = served.light and len(content) <= TINY_BYTES and content.startswith(_SIMPLE_FORMATS)
-        if not tiny:
+        if not is_tiny(content, served):
             self._hand_over(job)
             return job.future, False
         if not self._tiny:
@@ -109,7 +112,30 @@ class Batcher:
         self._tiny.append(job)
         return job.future, True
 
+    def pace(self, served: Served) -> tuple[int, int]:
+        """Tell how long a request's runs of images should be, and how many it may have here."""
+        batch = served.classifier.engine.max_batch
+        if served.light:
+            return batch, self._bulk_threads + 1
+        return 1, 2 * batch * len(self._runners)
+
+    def submit_run(
+        self, contents: list[bytes], served: Served, options: Options
+    ) -> list[asyncio.Future[Result]]:
+        """Queue some of one request's images.
+
+        Tiny ones are decoded at once, and judged on threads beyond the worker's share of the
+        cores: one connection reaches only one worker, and the others may well be idle.
+        """
+        if len(contents) == 1 or not served.light:
+            return [self.submit(content, served, options)[0] for content in contents]
+        jobs = [_Job(content, options, served, self._loop.create_future()) for content in contents]
+        if batch := self._decode_tiny(jobs):
+            self._bulk_runners.submit(lambda: self._deliver(self._judge(batch)))
+        return [job.future for job in jobs]
+
     def close(self) -> None:
+        self._bulk_runners.shutdown()
         for threads, queue in (
             (self._decoders, self._encoded),
             (self._heavy_decoders, self._heavy),
@@ -152,7 +178,7 @@ class Batcher:
             batch, engine = [first], first[0].served.classifier.engine
             # On a CPU, a worker's models together take the working memory of one.
             most = math.ceil(engine.max_batch / (self._models if engine.device == "cpu" else 1))
-            share = 1 + self._decoded.qsize() // self.runners  # The other runners get theirs.
+            share = 1 + self._decoded.qsize() // len(self._runners)  # The other runners get theirs.
             with suppress(Empty):
                 while len(batch) < most:
                     # While images wait for a decoder the cores are busy, so waiting here is free.
@@ -171,15 +197,26 @@ class Batcher:
             self._loop.call_soon(self._gather_tiny, len(self._tiny))
             return
         jobs, self._tiny, batch = self._tiny, [], []
-        for job in jobs:
-            began, rule = perf_counter(), job.served.classifier.manifest.input
-            try:
-                batch.append((job, decode(job.content, rule, TINY_PIXELS, area=job.options.area)))
-            except Exception:  # The threads decode a larger image, and report a bad one.
-                self._hand_over(job)
-            else:
-                self._monitor.observed["decode"].append(perf_counter() - began)
+        for _, alike in groupby(jobs, lambda job: (id(job.served), job.options.area)):
+            batch += self._decode_tiny([*alike])
         _resolve(self._judge(batch))
+
+    def _decode_tiny(self, jobs: list[_Job]) -> _Batch:
+        """Decode images of one model and area. Threads take any that is large or bad."""
+        began, contents = perf_counter(), [job.content for job in jobs]
+        rule, area = jobs[0].served.classifier.manifest.input, jobs[0].options.area
+        try:
+            images = decode_tiny(contents, rule, area, wait=False)
+        except Exception:
+            images = [*contents]
+        batch = []
+        for job, image in zip(jobs, images, strict=True):
+            if isinstance(image, Decoded):
+                batch.append((job, image))
+            else:
+                self._hand_over(job)
+        self._monitor.observed["decode"] += [(perf_counter() - began) / len(jobs)] * len(batch)
+        return batch
 
     def _judge(self, batch: _Batch) -> list[tuple[_Job, Result]]:
         results: list[tuple[_Job, Result]] = []

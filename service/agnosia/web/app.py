@@ -18,6 +18,7 @@ from agnosia.web.routes.openapi import declare_name, declare_version
 from agnosia.web.transport.admission import AdmissionMiddleware
 from agnosia.web.transport.policy import RouteTable
 from agnosia.web.transport.responses import error_response
+from agnosia.web.transport.tiny_requests import TinyRequests
 from agnosia.web.worker import Worker
 
 _SERVER_ROUTERS = status.server_router, stats.server_router, open_inference.server_router
@@ -61,7 +62,9 @@ def create_app(worker: Worker) -> FastAPI:
         exception_handlers={HTTPException: _http_error, RequestValidationError: _invalid},
     )
     app.state.worker = worker
-    app.add_middleware(AdmissionMiddleware, worker, _include_routes(app))
+    routes = _include_routes(app)
+    app.state.tiny_requests = TinyRequests(worker, routes)
+    app.add_middleware(AdmissionMiddleware, worker, routes)
     if worker.settings.cors_origins:  # Outermost, so that preflights need no key.
         app.add_middleware(
             CORSMiddleware,

@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from agnosia import Classifier
 from agnosia.calibration.thresholds import calibrate_each
 from agnosia.cli.calibrate import calibrate
 from agnosia.errors import BundleError
@@ -41,6 +42,15 @@ def test_a_damaged_or_newer_bundle_is_refused_with_the_reason(copy, damage, reas
     damage(copy)
     with pytest.raises(BundleError, match=reason):
         Bundle.load(copy)
+
+
+@pytest.mark.parametrize("damaged", ["fp32", "int8"])
+@pytest.mark.parametrize("precision", ["auto", "fp32"])
+def test_a_classifier_refuses_a_damaged_graph_even_if_it_would_not_run_it(copy, damaged, precision):
+    file = copy / Bundle.load(copy).manifest.graphs[damaged].file
+    file.write_bytes(file.read_bytes()[:-1])
+    with pytest.raises(BundleError, match="does not match its checksum"):
+        Classifier.load(copy, "cpu", precision)
 
 
 def test_the_server_refuses_a_damaged_bundle_at_start(copy):

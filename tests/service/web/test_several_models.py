@@ -9,8 +9,8 @@ from playwright.sync_api import expect
 
 from agnosia.client import Client
 from agnosia.errors import ServiceError
+from agnosia.imaging import sources
 from agnosia.model.bundle import digits_path
-from agnosia.serving import batching
 from agnosia.web import limits
 from agnosia.web.settings import Settings
 from support import LETTER, SEVEN, TOKEN, Server, in_process, metric, renamed_digits, run, wait_for
@@ -73,7 +73,7 @@ def test_the_console_chooses_the_model(three, page):
 
 
 def test_a_stalled_model_with_a_full_queue_does_not_hold_up_another(tmp_path, monkeypatch):
-    monkeypatch.setattr(batching, "TINY_BYTES", 0)
+    monkeypatch.setattr(sources, "TINY_BYTES", 0)
     monkeypatch.setattr(limits, "QUEUED_REQUESTS", 4)
     slow = renamed_digits(tmp_path / "slow", "abcdefghij", name="slow")
     with in_process(tmp_path, digits_path(), slow) as server, ThreadPoolExecutor(4) as pool:

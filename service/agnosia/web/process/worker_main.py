@@ -9,6 +9,7 @@ import socket
 import threading
 import time
 from contextlib import suppress
+from functools import partial
 from multiprocessing.connection import Connection
 from typing import NamedTuple
 
@@ -19,7 +20,7 @@ from agnosia.model import cuda
 from agnosia.serving.logs import log, log_config
 from agnosia.serving.shared_directory import SharedDirectory
 from agnosia.web.app import create_app
-from agnosia.web.process.one_write import OneWriteProtocol
+from agnosia.web.process.protocol import ShortcutProtocol
 from agnosia.web.settings import Settings
 from agnosia.web.worker import Worker
 
@@ -50,7 +51,7 @@ def run_worker(setup: WorkerSetup, number: int, reports: Connection) -> None:
     server = uvicorn.Server(
         uvicorn.Config(
             app,
-            http=OneWriteProtocol,
+            http=partial(ShortcutProtocol, app.state.tiny_requests),  # type: ignore[arg-type]
             ws="none",
             proxy_headers=False,
             server_header=False,

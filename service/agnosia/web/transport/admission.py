@@ -16,6 +16,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from agnosia.errors import AgnosiaError, BusyError, SlowClientError, TooLargeError
 from agnosia.serving.hosted_model import Admitted, HostedModel
 from agnosia.serving.logs import log
+from agnosia.serving.metrics import Monitor
 from agnosia.web import limits
 from agnosia.web.transport.authentication import refusal
 from agnosia.web.transport.compression import decompressing
@@ -40,13 +41,43 @@ def worker_of(request: Request) -> Worker:
     return worker
 
 
+class RequestIds:
+    """Gives a request the id that it came with, if that is safe to log, or else a new one."""
+
+    def __init__(self) -> None:
+        self._numbers = count(int.from_bytes(os.urandom(8)) | 1 << 63)
+
+    def of(self, headers: dict[bytes, bytes]) -> bytes:
+        given = headers.get(b"x-request-id")
+        return given if given and _REQUEST_ID.fullmatch(given) else b"%x" % next(self._numbers)
+
+
+def has_room(worker: Worker, admitted: Admitted, size: int) -> bool:
+    """Tell whether a model's queue can take one more request, with a body of this size."""
+    return admitted.requests < limits.QUEUED_REQUESTS and not _holds_too_much(
+        worker, admitted, size
+    )
+
+
+def record_answer(
+    monitor: Monitor, route: Route, method: str, request_id: bytes, status: int, began: float
+) -> None:
+    """Note a request for the log and the metrics. It `began` at that `time.perf_counter()`."""
+    seconds, quiet = time.perf_counter() - began, route.policy.quiet and status == 200
+    if route.policy.queued:
+        monitor.observed["request"].append(seconds)
+    monitor.answered.append(
+        (time.time(), request_id, method, route.template, status, seconds, quiet)
+    )
+
+
 class AdmissionMiddleware:
     def __init__(self, app: ASGIApp, worker: Worker, routes: RouteTable) -> None:
         self._app = app
         self._worker = worker
         self._routes = routes
         self._deadlines = BodyDeadlines()
-        self._ids = count(int.from_bytes(os.urandom(8)) | 1 << 63)
+        self._ids = RequestIds()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
@@ -54,9 +85,7 @@ class AdmissionMiddleware:
         began, headers = time.perf_counter(), dict(scope["headers"])
         path = scope["path"].removeprefix(scope.get("root_path", ""))
         route, name = self._routes.find(path)
-        request_id = headers.get(b"x-request-id")
-        if not (request_id and _REQUEST_ID.fullmatch(request_id)):
-            request_id = b"%x" % next(self._ids)
+        request_id = self._ids.of(headers)
         status, monitor, policy = _CLIENT_LEFT, self._worker.monitor, route.policy
 
         def send_tagged(message: Message) -> Awaitable[None]:
@@ -83,12 +112,7 @@ class AdmissionMiddleware:
         except Exception:
             log.exception("A request failed.", extra={"fields": {"request_id": request_id}})
             await error_response(500, "Internal error.")(scope, receive, send_tagged)
-        seconds = time.perf_counter() - began
-        if policy.queued:
-            monitor.observed["request"].append(seconds)
-        quiet = policy.quiet and status == 200
-        entry = time.time(), request_id, scope["method"], route.template, status, seconds, quiet
-        return monitor.answered.append(entry)
+        return record_answer(monitor, route, scope["method"], request_id, status, began)
 
     async def _admit(
         self,
@@ -104,9 +128,7 @@ class AdmissionMiddleware:
             raise _too_large(limit)
         if b"content-encoding" in headers:
             receive = decompressing(receive, headers[b"content-encoding"], route.policy)
-        if admitted and (
-            admitted.requests >= limits.QUEUED_REQUESTS or self._holds_too_much(admitted, declared)
-        ):
+        if admitted and not has_room(self._worker, admitted, declared):
             raise _busy()
         received, allowed_pause, more = 0, float(limits.BODY_PAUSE_SECONDS), True
 
@@ -125,7 +147,7 @@ class AdmissionMiddleware:
                 admitted.body_bytes += size
             if received > limit:
                 raise _too_large(limit)
-            if admitted and self._holds_too_much(admitted, 0):
+            if admitted and _holds_too_much(self._worker, admitted, 0):
                 raise _busy()
             return message
 
@@ -142,12 +164,13 @@ class AdmissionMiddleware:
                 admitted.requests -= 1
                 admitted.body_bytes -= received
 
-    def _holds_too_much(self, admitted: Admitted, coming: int) -> bool:
-        """The models share the room for bodies, but none is refused its reserve of a sixteenth."""
-        if admitted.body_bytes + coming <= limits.QUEUED_BYTES // 16:
-            return False
-        held = sum(model.admitted.body_bytes for model in self._worker.models)
-        return held + coming > limits.QUEUED_BYTES
+
+def _holds_too_much(worker: Worker, admitted: Admitted, coming: int) -> bool:
+    """The models share the room for bodies, but none is refused its reserve of a sixteenth."""
+    if admitted.body_bytes + coming <= limits.QUEUED_BYTES // 16:
+        return False
+    held = sum(model.admitted.body_bytes for model in worker.models)
+    return held + coming > limits.QUEUED_BYTES
 
 
 def _body_limit(policy: Policy, headers: dict[bytes, bytes]) -> int:

@@ -4,23 +4,46 @@ Starlette's reader keeps a file open for every large part and every small part i
 neither suits 10,000 photos.
 """
 
-from collections.abc import Callable
-from typing import IO
+import re
+from collections.abc import Callable, Mapping
+from typing import IO, Any
 
 from python_multipart import MultipartParser
 from python_multipart.exceptions import FormParserError
 from python_multipart.multipart import parse_options_header
-from starlette.types import Scope
 
 from agnosia.errors import DataError
+from agnosia.web import limits
+
+_PLAIN_FILE = re.compile(
+    rb'\r\nContent-Disposition: form-data; name="file"; filename="([^"\\\r\n]{0,255})"\r\n'
+    rb"(?:Content-Type: [!-~]{1,255}\r\n)?\r\n"
+)
 
 
-def boundary_of(scope: Scope) -> bytes | None:
+def boundary_of(scope: Mapping[str, Any]) -> bytes | None:
     """Return the boundary if the request says that it is a multipart form."""
     for name, value in scope["headers"]:
         if name == b"content-type" and value.lower().startswith(b"multipart/form-data"):
             return parse_options_header(value)[1].get(b"boundary")
     return None
+
+
+def plain_files(body: bytes, boundary: bytes) -> list[tuple[str, bytes]] | None:
+    """Return each file's name and content, if a form holds only `file` fields as usually written.
+
+    Any other form is left to `FormReader`, which takes half as long for a part as decoding a 28×28
+    image does.
+    """
+    pieces = (b"\r\n" + body).split(b"\r\n--" + boundary, limits.BATCH_IMAGES + 1)
+    if len(pieces) < 3 or pieces[0] or pieces[-1] not in (b"--", b"--\r\n"):
+        return None
+    files = []
+    for part in pieces[1:-1]:
+        if not (head := _PLAIN_FILE.match(part)):
+            return None
+        files.append((head[1].decode(errors="replace"), part[head.end() :]))
+    return files
 
 
 class FormReader:

@@ -10,6 +10,7 @@ import pytest
 import uvicorn
 from PIL import Image
 
+from agnosia.imaging import sources
 from agnosia.model.engine import Engine
 from agnosia.serving import batching
 from agnosia.serving.shared_directory import SharedDirectory
@@ -45,7 +46,7 @@ class Rig:
 
 @pytest.fixture
 def rig(tmp_path, monkeypatch):
-    monkeypatch.setattr(batching, "TINY_BYTES", 0)  # A stalled engine must not stall the loop.
+    monkeypatch.setattr(sources, "TINY_BYTES", 0)  # A stalled engine must not stall the loop.
     settings = Settings(database=str(tmp_path / "db"), device="cpu")
     shared = SharedDirectory(tmp_path)
     prepare(settings, shared)
