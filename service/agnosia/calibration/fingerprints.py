@@ -22,6 +22,7 @@ MAX_FINGERPRINTS = 10_000  # Each adds 68 bytes to the manifest.
 
 _SIDE = 32
 _FREQUENCIES = 6
+_SHAPES = _FREQUENCIES**2 * 3
 _LARGEST_RADIUS = 5.0
 _SMALLEST_RADIUS = 0.5  # Compression alone moves a fingerprint about this far.
 _SHARE_OF_NEAREST = 1 / 3
@@ -83,24 +84,31 @@ def _whole_image(rule: InputRule) -> InputRule:
 
 
 def _points(pixels: Pixels) -> Floats:
-    small = np.empty((len(pixels), _SIDE, _SIDE, 3), np.float32)
-    for row, values in enumerate(pixels):
-        image = Image.fromarray(values[..., 0] if values.shape[2] == 1 else values)
-        small[row] = np.atleast_3d(np.asarray(image.resize((_SIDE, _SIDE), Image.Resampling.BOX)))
-    small -= small.mean((1, 2, 3), keepdims=True)  # Compression shifts the overall brightness.
-    flat = small.reshape(-1, _SIDE * _SIDE * 3)
-    points: Floats = np.einsum("nd,kd->nk", flat, _projection())  # BLAS would start threads.
+    """Mix the images' lowest cosines. `einsum` is used because BLAS would start threads."""
+    count, height, width, channels = pixels.shape
+    rows = pixels.reshape(count, height, width * channels).astype(np.float32)
+    by_row = np.einsum("uy,nyx->nux", _cosines(height), rows)
+    by_row = by_row.reshape(count, _FREQUENCIES, width, channels).swapaxes(2, 3).copy()
+    shapes = np.einsum("nucx,vx->nuvc", by_row, _cosines(width)).repeat(3 // channels, 3)
+    brightness = shapes[:, 0, 0]
+    brightness -= brightness.mean(1, keepdims=True)  # Compression shifts it.
+    points: Floats = np.einsum("nd,kd->nk", shapes.reshape(count, _SHAPES), _mixtures())
     return points
 
 
 @cache
-def _projection() -> Floats:
-    """Return random mixtures of the lowest cosines. Bundles store points in it: never change it."""
+def _cosines(length: int) -> Floats:
+    """Return the matrix that box-filters an axis to `_SIDE` values and takes their cosines."""
+    identity = Image.fromarray(np.eye(length, dtype=np.float32))
+    box_filter = np.asarray(identity.resize((length, _SIDE), Image.Resampling.BOX))
     cosines = np.cos(np.outer(np.arange(_FREQUENCIES), np.arange(_SIDE) + 0.5) * np.pi / _SIDE)
     cosines /= np.linalg.norm(cosines, axis=1, keepdims=True)
+    return np.asarray(cosines @ box_filter, np.float32)
+
+
+@cache
+def _mixtures() -> Floats:
+    """Return a random projection. Bundles store points in it: never change it."""
     # RandomState's stream is frozen across NumPy releases.
-    shape = FINGERPRINT_WIDTH, _FREQUENCIES, _FREQUENCIES, 3
-    weights = np.random.RandomState(0).standard_normal(shape)
-    mixtures = np.einsum("kuvc,uy,vx->kyxc", weights, cosines, cosines)
-    scale = _SIDE * np.sqrt(3 * FINGERPRINT_WIDTH)
-    return np.asarray(mixtures.reshape(FINGERPRINT_WIDTH, -1) / scale, np.float32)
+    weights = np.random.RandomState(0).standard_normal((FINGERPRINT_WIDTH, _SHAPES))
+    return np.asarray(weights / (_SIDE * np.sqrt(3 * FINGERPRINT_WIDTH)), np.float32)
