@@ -22,10 +22,10 @@ def device_for(precision: Precision, asked: Device) -> Device:
 
 def probe(engine: Engine) -> Floats:
     """Embed two fixed images: coarse blocks, and noise of the extreme values."""
-    side, _, channels = shape = engine.rule.shape
+    height, width, channels = shape = engine.rule.shape
     random = np.random.RandomState(0)  # Its stream is frozen across NumPy releases.
-    cells = np.arange(side) * 7 // side
-    blocks = random.randint(256, size=(7, 7, channels))[cells][:, cells]
+    rows, columns = (np.arange(side) * 7 // side for side in (height, width))
+    blocks = random.randint(256, size=(7, 7, channels))[rows][:, columns]
     pixels = np.array([blocks, random.randint(2, size=shape) * 255], np.uint8)
     return sketch(engine.run(pixels).embedding).ravel()
 

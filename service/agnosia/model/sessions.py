@@ -11,6 +11,9 @@ import numpy as np
 
 StartSession = Callable[[bytes, int], Any]  # From a graph and a number of threads.
 
+# Ends the name of INT8 weights that cannot saturate. A graph's weights all have it, or none.
+BOUNDED_WEIGHTS = ".bounded_pairs"
+
 _CPU = ["CPUExecutionProvider"]
 
 
@@ -66,8 +69,8 @@ def new_session(
     options.intra_op_num_threads = threads
     options.log_severity_level = 4  # Errors are raised, so logging would repeat them.
     options.add_session_config_entry("session.force_spinning_stop", "1")
-    if fast_int8_saturates():  # The exact kernels run at half the speed of VNNI's.
-        options.add_session_config_entry("session.x64quantprecision", "1")
+    if BOUNDED_WEIGHTS.encode() not in graph and fast_int8_saturates():
+        options.add_session_config_entry("session.x64quantprecision", "1")  # Slower, but exact.
     session = runtime().InferenceSession(graph, options, providers=providers, enable_fallback=False)
     session._model_bytes = None  # A second copy of the weights, kept only for the fallback.
     return session

@@ -1,19 +1,25 @@
 import numpy as np
 import onnx
 import pytest
+import timm
 import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from hypothesis.extra.numpy import arrays
 from timm.models._efficientnet_blocks import InvertedResidual, SqueezeExcite
 
 from agnosia import Classifier
 from agnosia.imaging.decoding import decode_all
 from agnosia.model.bundle import Bundle, digits_path
 from agnosia.model.engine import Engine
+from agnosia.model.sessions import BOUNDED_WEIGHTS
 from agnosia.schemas.input_rule import InputRule
 from agnosia.system.progress import Reporter
 from agnosia_training.export.graph import export, export_backbone
 from agnosia_training.export.quantisation import rewrites
 from agnosia_training.export.quantisation.equalise import equalise
 from agnosia_training.export.quantisation.quantise import quantise
+from agnosia_training.export.quantisation.weights import pair_sums, round_kernels
 from agnosia_training.networks.small import small_network
 from agnosia_training.options import Options
 from agnosia_training.pipeline import train
@@ -74,6 +80,52 @@ def test_equalising_keeps_the_results_and_evens_out_the_channels():
     ).compute(pixels)
     np.testing.assert_allclose(after["pooled"], before["pooled"], atol=1e-3)
     assert after[scaled][:, 1:].std() > 2 * after[plain][:, 1:].std()
+
+
+def stored_weights(graph):
+    tensors = onnx.load_from_string(graph).graph.initializer
+    return [onnx.numpy_helper.to_array(t) for t in tensors if t.data_type == t.INT8 and t.dims[1:]]
+
+
+@pytest.mark.parametrize("name", ["test_efficientnet", "test_resnet", "test_vit", "test_convnext"])
+def test_int8_cannot_saturate_and_follows_fp32_whatever_its_batch(name):
+    torch.manual_seed(0)
+    rule = InputRule(size=32, channels=3)
+    network = timm.create_model(name, num_classes=0, **({"img_size": 32} if "vit" in name else {}))
+    random = np.random.default_rng(0)
+    pixels = (
+        (255 * random.integers(2, size=(24, 8, 8, 3))).astype(np.uint8).repeat(4, 1).repeat(4, 2)
+    )
+    with torch.no_grad():  # BatchNorm gets its statistics.
+        for _ in range(30):
+            network(torch.from_numpy(pixels).permute(0, 3, 1, 2) / 255)
+    graph = export_backbone(network, rule)
+    quantised = quantise(graph, "int8", rule, pixels)
+    onnx.checker.check_model(quantised)
+    weights = stored_weights(quantised)
+    assert len(weights) >= 4
+    for levels in weights:
+        rows = levels.T if levels.ndim == 2 else np.moveaxis(levels, 1, 3).reshape(len(levels), -1)
+        if levels.ndim == 2 or levels.shape[1] > 1:  # Depthwise kernels sum in 32 bits.
+            assert pair_sums(rows.astype(int)).max() * 255 < 2**15
+
+    engine = Engine(quantised, rule, "cpu")
+    with pytest.raises(RuntimeError):  # So the fast kernels run.
+        engine._session.get_session_options().get_session_config_entry("session.x64quantprecision")
+    ours, full = (e.compute(pixels)["pooled"] for e in (engine, Engine(graph, rule, "cpu")))
+    assert np.linalg.norm(ours - full) < 0.3 * np.linalg.norm(full - full.mean(0))
+    np.testing.assert_allclose(engine.compute(pixels[3:4])["pooled"], ours[3:4], atol=1e-5)
+    unmarked = quantised.replace(BOUNDED_WEIGHTS.encode(), b"x" * len(BOUNDED_WEIGHTS))
+    exact = Engine(unmarked, rule, "cpu").compute(pixels)["pooled"]
+    np.testing.assert_allclose(ours, exact, atol=1e-5)
+
+
+@given(arrays(np.float32, (3, 6, 3, 3), elements=st.floats(-4, 4, width=32)))
+def test_any_kernels_round_within_the_bound(kernels):
+    levels, steps = round_kernels(kernels)
+    assert pair_sums(np.moveaxis(levels, 1, 3).reshape(3, -1).astype(int)).max() <= 128
+    errors = levels * steps[:, None, None, None] - kernels
+    assert np.linalg.norm(errors) <= 0.04 * np.linalg.norm(kernels) + 1e-9
 
 
 @pytest.fixture(scope="module")

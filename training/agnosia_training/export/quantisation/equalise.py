@@ -15,7 +15,9 @@ from onnx import helper, numpy_helper
 
 from agnosia.imaging.decoding import Pixels
 from agnosia.model.engine import Engine
+from agnosia.schemas.arrays import Floats
 from agnosia.schemas.input_rule import InputRule
+from agnosia.system.parallel import map_chunks
 from agnosia_training.export.quantisation.rewrites import with_outputs
 
 _REACH = 4  # Below minus this, σ(x) is so small that x may be clipped.
@@ -38,8 +40,12 @@ def equalise(
         return {}
     names = [block.depthwise.output[0] for block in blocks]
     engine = Engine(with_outputs(model.SerializeToString(), names), rule, "cpu")
-    outputs = (engine.compute(pixels[None]) for pixels in examples)
-    peaks = [[tensors[name].max((0, 2, 3)) for name in names] for tensors in outputs]
+
+    def channel_peaks(chunk: list[Pixels]) -> list[list[Floats]]:
+        tensors = engine.compute(np.stack(chunk))
+        return [[tensors[name].max((0, 2, 3)) for name in names]]
+
+    peaks = list(map_chunks(channel_peaks, examples, 1))
     weights, bounds = {tensor.name: tensor for tensor in model.graph.initializer}, {}
     for (depthwise, product, readers), seen in zip(blocks, zip(*peaks, strict=True), strict=True):
         spans = _REACH + np.max(seen, 0).clip(min=_LEAST_PEAK)

@@ -53,6 +53,44 @@ def means_as_pooling(model: onnx.ModelProto) -> None:
                 del node.input[1:], node.attribute[:]
 
 
+def scale_each_token(model: onnx.ModelProto, products: list[onnx.NodeProto]) -> None:
+    """Bring each token to within ±1 before these matrix products, and scale their results back.
+
+    A few of a transformer's tokens are a hundred times the size of the rest, so no fixed range
+    suits them all. A token's scale comes from that token alone, not from its batch.
+    """
+    graph, names, nodes = model.graph, {product.name for product in products}, []
+    for node in graph.node:
+        if node.name not in names:
+            nodes.append(node)
+            continue
+        tokens, result = node.input[0], node.output[0]
+        last, least, sizes, largest, scale, scaled, small = (
+            f"{node.name}.{part}"
+            for part in ("last", "least", "sizes", "largest", "scale", "scaled", "small")
+        )
+        constants = np.array([-1], np.int64), np.array(1e-12, np.float32)
+        graph.initializer.extend(map(numpy_helper.from_array, constants, (last, least)))
+        node.input[0], node.output[0] = scaled, small
+        nodes += [
+            helper.make_node("Abs", [tokens], [sizes], sizes),
+            helper.make_node("ReduceMax", [sizes, last], [largest], largest),
+            helper.make_node("Add", [largest, least], [scale], scale),
+            helper.make_node("Div", [tokens, scale], [scaled], scaled),
+            node,
+            helper.make_node("Mul", [small, scale], [result], small),
+        ]
+    graph.ClearField("node")
+    graph.node.extend(nodes)
+
+
+def drop_unused_weights(model: onnx.ModelProto) -> None:
+    used, weights = {n for node in model.graph.node for n in node.input}, model.graph.initializer
+    for number in reversed(range(len(weights))):
+        if weights[number].name not in used:
+            del weights[number]
+
+
 def widen_input_constants(model: onnx.ModelProto, rule: InputRule) -> None:
     """Repeat each channel's mean and deviation along a row.
 
@@ -62,5 +100,5 @@ def widen_input_constants(model: onnx.ModelProto, rule: InputRule) -> None:
     early = {name for node in model.graph.node[:first] for name in node.input}
     for tensor in model.graph.initializer:
         if tensor.name in early and tensor.dims == [rule.channels, 1, 1]:
-            row = numpy_helper.to_array(tensor).repeat(rule.size, 2)
+            row = numpy_helper.to_array(tensor).repeat(rule.shape[1], 2)
             tensor.CopyFrom(numpy_helper.from_array(row, tensor.name))
