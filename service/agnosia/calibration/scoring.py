@@ -12,19 +12,16 @@ from agnosia.calibration.predictions import Scored
 from agnosia.datasets.for_model import CalibrationSamples
 from agnosia.datasets.samples import Sample
 from agnosia.errors import DataError, ImageError
-from agnosia.imaging.decoding import Decoded, decode_all, decode_tiny, digest
-from agnosia.imaging.sources import Source
+from agnosia.imaging.decoding import digest, stack
+from agnosia.model.bulk import Batch, map_batches
 from agnosia.model.bundle import Manifest
 from agnosia.model.classifier import Classifier
 from agnosia.model.engine import Engine
 from agnosia.schemas.arrays import Floats, short_digests
 from agnosia.schemas.calibration import SampleScores, ScoresByGraph
 from agnosia.schemas.left_out import LeftOut
-from agnosia.system.parallel import chunks, map_in_order
 
 MAX_CALIBRATION_SAMPLES = 100_000
-
-_Run = tuple[list[Sample], list[Source | Decoded]]  # Samples, with the tiny ones decoded.
 
 
 def score_sets(
@@ -115,20 +112,19 @@ def _score(
     """Score the readable samples that training did not see, and digest their pixels."""
     rule, fingerprints = manifest.input, manifest.fingerprints
 
-    def work(run: _Run) -> list[tuple[list[Scored], list[str], list[int], Floats | None]]:
-        chunk, sources = run
-        pixels, errors = decode_all(sources, rule)
+    def finish(batch: Batch) -> tuple[list[Scored], list[str], list[int], Floats | None]:
+        chunk = samples[batch.start : batch.start + len(batch.results)]
+        errors = [one if isinstance(one, ImageError) else None for one in batch.results]
         readable, unreadable = split_unreadable(chunk, errors)
-        parts = [Scored.of(readable, engine.run(pixels)) for engine in engines]
-        points = points_of(readable, pixels, rule) if fingerprints else None
+        parts = [Scored.of(readable, outputs) for outputs in batch.outputs]
+        points = points_of(readable, batch.pixels, rule) if fingerprints else None
         advance(len(chunk))
-        return [(parts, unreadable, [*map(digest, pixels)], points)]
+        return parts, unreadable, [*map(digest, batch.pixels)], points
 
-    runs = (
-        (chunk, decode_tiny([sample.source for sample in chunk], rule))
-        for chunk in chunks(samples, engines[0].max_batch)
-    )
-    results = list(map_in_order(work, runs)) or work(([], []))
+    results = [*map_batches(finish, [sample.source for sample in samples], engines)]
+    if not results:
+        nothing = stack([], rule)
+        results = [finish(Batch(0, [], nothing, [engine.run(nothing) for engine in engines]))]
     parts, unreadable, digests_by_chunk, points = zip(*results, strict=True)
     digests = np.array([*chain(*digests_by_chunk)], np.uint64)
     short = short_digests(digests)

@@ -103,14 +103,12 @@ def decode_each(
 
     results, remaining = [], iter(sources)
     while run := [*islice(remaining, _RUN_LENGTH if rule.pixel_count <= TINY_PIXELS else 1)]:
-        if not all(isinstance(source, Decoded) for source in run):
-            run = decode_tiny(run, rule, area)
-        results += [*map(decoded, run)]
+        results += [*map(decoded, decode_tiny(run, rule, area))]
     return results
 
 
 def decode_all(
-    sources: Iterable[Source | Decoded], rule: InputRule
+    sources: Iterable[Source], rule: InputRule
 ) -> tuple[Pixels, list[ImageError | None]]:
     """Stack the readable images, and give each source's error or None."""
     results = decode_each(sources, rule)

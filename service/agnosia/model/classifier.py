@@ -10,20 +10,20 @@ from pathlib import Path
 from typing import Self
 
 from agnosia.errors import ImageError
-from agnosia.imaging.decoding import Decoded, decode, decode_each, decode_tiny, stack
+from agnosia.imaging.decoding import Decoded, decode, stack
 from agnosia.imaging.sources import Source
+from agnosia.model.bulk import Batch, decoded_among, map_batches
 from agnosia.model.bundle import Bundle, digits_path
 from agnosia.model.engine import Engine, Outputs
 from agnosia.model.judging import locate_heat, verdicts
 from agnosia.model.precision import REDUCED, device_for, is_faithful
 from agnosia.model.sessions import StartSession, runtime
-from agnosia.schemas.area import Area, optional_area
+from agnosia.schemas.area import optional_area
 from agnosia.schemas.calibration import Calibration
 from agnosia.schemas.choices import Device, Precision, PrecisionChoice
 from agnosia.schemas.history import Revision
 from agnosia.schemas.verdict import Verdict
 from agnosia.system.hardware import has_nvidia_driver
-from agnosia.system.parallel import chunks, map_in_order
 
 
 class Classifier:
@@ -130,9 +130,9 @@ class Classifier:
         heat_map: bool = False,
     ) -> Iterator[Verdict | ImageError]:
         """Yield results in order, with an error in place of each image that cannot be read."""
-        rule, checked = self.manifest.input, optional_area(area)
-        runs = (decode_tiny(run, rule, checked) for run in chunks(images, self.engine.max_batch))
-        return map_in_order(partial(self._classify_chunk, checked, heat_map), runs)
+        finish = partial(self._batch_results, heat_map)
+        batches = map_batches(finish, images, [self.engine], optional_area(area))
+        return (result for batch in batches for result in batch)
 
     def judge(
         self,
@@ -147,6 +147,15 @@ class Classifier:
         `heat_maps` tells for each image whether its verdict is to have one.
         """
         outputs = self.engine.run(stack(images, self.manifest.input), use_all_cores=use_all_cores)
+        return self._verdicts(images, outputs, revision, heat_maps), outputs
+
+    def _verdicts(
+        self,
+        images: list[Decoded],
+        outputs: Outputs,
+        revision: Revision | None,
+        heat_maps: Iterable[bool],
+    ) -> list[Verdict]:
         threshold, number = (
             (revision or self.calibration).threshold,
             revision.id if revision else None,
@@ -155,15 +164,12 @@ class Classifier:
         if outputs.heat is not None:
             for row in compress(range(len(images)), heat_maps):
                 judged[row].heat_map = locate_heat(outputs.heat[row], images[row])
-        return judged, outputs
+        return judged
 
-    def _classify_chunk(
-        self, area: Area | None, heat_map: bool, sources: list[Source | Decoded]
-    ) -> list[Verdict | ImageError]:
-        results = decode_each(sources, self.manifest.input, area)
-        images = [result for result in results if isinstance(result, Decoded)]
-        judged = iter(self.judge(images, heat_maps=repeat(heat_map))[0])
-        return [result if isinstance(result, ImageError) else next(judged) for result in results]
+    def _batch_results(self, heat_map: bool, batch: Batch) -> list[Verdict | ImageError]:
+        images, (outputs,) = decoded_among(batch.results), batch.outputs
+        judged = iter(self._verdicts(images, outputs, None, repeat(heat_map)))
+        return [one if isinstance(one, ImageError) else next(judged) for one in batch.results]
 
     def _choose(self, calibrated: Iterable[Precision]) -> None:
         reduced = REDUCED["cuda" if self._on_cuda() else "cpu"]
