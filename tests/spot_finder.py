@@ -7,7 +7,7 @@ from PIL import Image
 from agnosia.model.bundle import Bundle, Graph, digits_path
 from agnosia.schemas.input_rule import InputRule
 
-RULE = InputRule(size=96, height=64, channels=1, fit="pad")
+RULE = InputRule(size=96, height=64, channels=1)
 
 # A cell of 4×4 pixels has a heat of its brightness ÷ 100, and the score is 3 less the highest heat.
 _GRAPH = """

@@ -2,7 +2,7 @@
 const ONE = 2 ** 22; // Weights are whole multiples of 1 / ONE.
 const FIXED_POINT_BLOCKS = new Set(["1×3", "3×1", "3×3", "5×5"]); // Pillow averages these so.
 
-// Follow the input rule `stretch` or `pad`. The pixels are as the file stores them.
+// Follow the input rule `stretch`. The pixels are as the file stores them.
 export function prepare({ rgb, width, height }, rule, orientation = 1) {
   const swap = (pair) => (orientation > 4 ? [pair[1], pair[0]] : pair);
   const stored = (upright, [columns, rows]) => {
@@ -22,15 +22,10 @@ export function prepare({ rgb, width, height }, rule, orientation = 1) {
   const cut = image(...swap(part), (x, y, c) => rgb[3 * ((top + y) * width + left + x) + c]);
 
   const input = [rule.size, rule.height ?? rule.size];
-  const scale = Math.min(input[0] / part[0], input[1] / part[1]);
-  const scaled = rule.fit === "pad" ? part.map((side) => Math.round(side * scale) || 1) : input;
-  const small = resize(cut, ...swap(part), ...swap(scaled));
-
-  const inside = (at, axis) =>
-    Math.min(Math.max(at - ((input[axis] - scaled[axis]) >> 1), 0), scaled[axis] - 1);
+  const small = resize(cut, ...swap(part), ...swap(input));
   return image(...input, (x, y, channel) => {
-    const [u, v] = stored([x, y].map(inside), swap(scaled));
-    return small[3 * (v * swap(scaled)[0] + u) + channel];
+    const [u, v] = stored([x, y], swap(input));
+    return small[3 * (v * swap(input)[0] + u) + channel];
   });
 }
 

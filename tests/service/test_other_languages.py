@@ -35,9 +35,8 @@ def test_the_examples_resize_gives_the_decoders_pixels(width, height, size):
 
 
 @pytest.mark.parametrize("orientation", range(1, 9))
-def test_the_example_cuts_turns_and_pads_as_the_decoder_does(orientation):
-    fit, area = "pad" if orientation % 3 else "stretch", (0.1, 0.25, 0.65, 0.9)
-    rule = InputRule(size=41, height=24, channels=3, fit=fit, area=area)
+def test_the_example_cuts_and_turns_as_the_decoder_does(orientation):
+    rule = InputRule(size=41, height=24, channels=3, area=(0.1, 0.25, 0.65, 0.9))
     assert_same_pixels(310, 150, rule, orientation)
 
 

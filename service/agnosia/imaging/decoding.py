@@ -35,7 +35,7 @@ _tiny_images = threading.Lock()
 class Decoded(NamedTuple):
     """A graph's input, and where it lies on the upright original of `width` × `height` pixels.
 
-    `area` is the part that was judged. `shown` is what the input spans, with any margin around it.
+    `area` is the part that was judged. `shown` is what the input spans, which differs for a glyph.
     """
 
     pixels: Pixels
@@ -192,25 +192,11 @@ def _wanted(rule: InputRule, area: Area | None, most_pixels: int, wait: bool) ->
 
 
 def _as_input(shrunk: Shrunk, rule: InputRule) -> Decoded:
-    image, (original_width, original_height), area = shrunk
+    image, size, area = shrunk
     if rule.fit == "glyph":
         pixels, shown = glyphs.isolate(image, rule.size)
-    else:
-        height, width, channels = rule.shape
-        if image.mode != (mode := "L" if channels == 1 else "RGB"):
-            image = image.convert(mode)
-        pixels = np.ndarray((image.height, image.width, channels), np.uint8, image.tobytes())
-        shown = WHOLE
-        if image.size != (width, height):
-            pixels, shown = _padded(pixels, width, height)
-    shown = shown if area == WHOLE else placed_in(area, shown)
-    return Decoded(pixels, original_width, original_height, shown, area)
-
-
-def _padded(pixels: Pixels, width: int, height: int) -> tuple[Pixels, Box]:
-    """Centre pixels in a larger frame. Also return the frame, in shares of what was given."""
-    rows, columns, _ = pixels.shape
-    top, left = (height - rows) // 2, (width - columns) // 2
-    margins = (top, height - rows - top), (left, width - columns - left), (0, 0)
-    frame = -left / columns, -top / rows, (width - left) / columns, (height - top) / rows
-    return np.pad(pixels, margins, "edge"), frame
+        shown = shown if area == WHOLE else placed_in(area, shown)
+        return Decoded(pixels, *size, shown, area)
+    if image.mode != (mode := "L" if rule.channels == 1 else "RGB"):
+        image = image.convert(mode)
+    return Decoded(np.ndarray(rule.shape, np.uint8, image.tobytes()), *size, area, area)

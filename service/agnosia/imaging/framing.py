@@ -7,7 +7,7 @@ from agnosia.schemas.area import Area, Box, is_in_pixels
 
 Size = tuple[int, int]  # Width and height.
 PixelBox = tuple[int, int, int, int]
-Fit = Literal["stretch", "pad", "within"]  # "within" keeps the proportions, and never enlarges.
+Fit = Literal["stretch", "within"]  # "within" keeps the proportions, and never enlarges.
 
 
 class Cut(NamedTuple):
@@ -42,20 +42,12 @@ class Cut(NamedTuple):
     def as_stored(self, upright: Size) -> Size:
         return upright[::-1] if self.orientation > 4 else upright
 
-    def scaled_size(self, bounds: Size, fit: Literal["stretch", "pad"]) -> Size:
-        """Return the size that the part takes in an upright input, but as it is stored."""
-        if fit == "stretch":
-            return self.as_stored(bounds)
-        width, height = size_of(self.upright_box)
-        scale = min(bounds[0] / width, bounds[1] / height)
-        return self.as_stored((max(_nearest(width * scale), 1), max(_nearest(height * scale), 1)))
-
     def jpeg_reduction(self, bounds: Size, fit: Fit) -> int:
         """Choose how many times smaller libjpeg may decode, and still leave the part its detail."""
         if fit == "within":
             least = [side // 2 for side in bounds]
         else:
-            least = [side * 3 // 2 for side in self.scaled_size(bounds, fit)]
+            least = [side * 3 // 2 for side in self.as_stored(bounds)]
         width, height = size_of(self.stored_box)
         room = min(width // max(least[0], 1), height // max(least[1], 1))
         return next((factor for factor in (8, 4, 2) if factor <= room), 1)

@@ -148,7 +148,7 @@ def _resized(
         scale = min(1, wanted.bounds[0] / max(part.size))
         scaled = max(1, round(part.width * scale)), max(1, round(part.height * scale))
     else:
-        scaled = cut.scaled_size(wanted.bounds, wanted.fit)
+        scaled = cut.as_stored(wanted.bounds)
     small = in_a_plain_mode(part).resize(scaled, Image.Resampling.BILINEAR, box, reducing_gap=3)
     small = flatten(small, image.info.get("icc_profile"), wanted.contrast_ground)
     small.info = {}  # The profile and the orientation must not be applied twice.

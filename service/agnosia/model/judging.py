@@ -70,14 +70,9 @@ def locate_region(box: Floats, image: Decoded) -> Region:
 
 
 def locate_heat(heat: Floats, image: Decoded) -> HeatMap:
-    """Place a grid that covers the graph's input on the original, without the cells of padding."""
-    cells = np.array(heat.shape[::-1])
-    start, end = np.reshape(image.shown, (2, 2))
-    edges = ((np.reshape(image.area, (2, 2)) - start) / (end - start) * cells).round().astype(int)
-    left, top = first = edges[0].clip(0, cells - 1)
-    right, bottom = edges[1].clip(first + 1, cells)
-    values = heat[top:bottom, left:right].astype(float).round(3).tolist()
-    return HeatMap(**dict(locate_region(np.array(WHOLE, np.float32), image)), values=values)
+    """Place a grid that covers the graph's input on the original."""
+    box = locate_region(np.array(WHOLE, np.float32), image)
+    return HeatMap(**dict(box), values=heat.astype(float).round(3).tolist())
 
 
 def accepted(scores: Floats, threshold: float) -> Mask:

@@ -19,7 +19,7 @@ class InputRule(BaseModel):
 
     # Fields of later versions are written only when set, which keeps older model_versions.
     version: Literal[1, 2, 3] = 1
-    fit: Literal["stretch", "glyph", "pad"] = "stretch"  # "pad" is of version 3.
+    fit: Literal["stretch", "glyph"] = "stretch"
     size: int = Field(ge=8, le=1024, description="The width, and the height unless that is given.")
     channels: Literal[1, 3]
     # Version 2: what stood for white in training's images of more than 8 bits, if it had any.
@@ -50,7 +50,7 @@ class InputRule(BaseModel):
     def _with_the_version_that_its_fields_need(cls, fields: Any) -> Any:
         if not isinstance(fields, dict) or fields.get("version", 1) not in (1, 2):
             return fields
-        if fields.get("fit") == "pad" or fields.get("height") or fields.get("area") is not None:
+        if fields.get("height") or fields.get("area") is not None:
             return fields | {"version": 3}
         if fields.get("integer_white") or fields.get("float_white"):
             return fields | {"version": 2}

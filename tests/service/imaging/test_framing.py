@@ -1,4 +1,4 @@
-"""Version 3 of the input rule: a height, padding, and an area of interest."""
+"""Version 3 of the input rule: a height, and an area of interest."""
 
 import numpy as np
 import pytest
@@ -15,7 +15,6 @@ from agnosia.schemas.input_rule import InputRule
 from support import SEVEN, encoded
 
 WIDE = InputRule(size=48, height=24, channels=3)
-PADDED = WIDE.changed(fit="pad")
 
 
 def noise(width, height):
@@ -25,7 +24,7 @@ def noise(width, height):
 def test_a_rule_has_the_lowest_version_that_holds_its_fields():
     plain = InputRule(size=32, channels=3)
     assert plain.model_dump() == {"version": 1, "fit": "stretch", "size": 32, "channels": 3}
-    for fields in ({"height": 16}, {"fit": "pad"}, {"area": (0, 0, 0.5, 1)}):
+    for fields in ({"height": 16}, {"area": (0, 0, 0.5, 1)}):
         rule = plain.changed(**fields)
         assert rule.model_dump() == plain.model_dump() | fields | {"version": 3}
         assert InputRule.model_validate_json(rule.model_dump_json()) == rule
@@ -65,14 +64,6 @@ def test_an_area_is_in_pixels_only_where_that_is_allowed():
         parse_area("0,0,640,480")
 
 
-def test_padding_centres_the_image_and_repeats_its_edges():
-    image = noise(21, 24)
-    decoded = decode(image, PADDED)
-    assert (decoded.pixels == np.pad(image, ((0, 0), (13, 14), (0, 0)), "edge")).all()
-    assert decoded.shown == pytest.approx((-13 / 21, 0, 35 / 21, 1))
-    assert decode(noise(4, 4), PADDED).shown == (-0.5, 0, 1.5, 1)
-
-
 @pytest.mark.parametrize("kind", ["JPEG", "PNG", "TIFF"])
 @pytest.mark.parametrize("orientation", range(1, 9))
 def test_an_area_and_a_height_are_meant_upright(kind, orientation):
@@ -82,10 +73,9 @@ def test_an_area_and_a_height_are_meant_upright(kind, orientation):
     upright = ImageOps.exif_transpose(stored)
     width, height = upright.size
     part = upright.crop((0.1 * width, 0.2 * height, 0.6 * width, 0.9 * height))
-    for rule in (WIDE, PADDED):
-        decoded = decode(content, rule.changed(area=(0.1, 0.2, 0.6, 0.9)))
-        assert (decoded.width, decoded.height) == upright.size
-        assert np.abs(decoded.pixels - decode(part, rule).pixels.astype(int)).mean() < 2
+    decoded = decode(content, WIDE.changed(area=(0.1, 0.2, 0.6, 0.9)))
+    assert (decoded.width, decoded.height) == upright.size
+    assert np.abs(decoded.pixels - decode(part, WIDE).pixels.astype(int)).mean() < 2
 
 
 def test_a_small_area_of_a_large_jpeg_keeps_its_detail():
@@ -97,8 +87,8 @@ def test_a_small_area_of_a_large_jpeg_keeps_its_detail():
 
 def test_nothing_outside_the_area_is_seen():
     scene = noise(400, 300)
-    decoded = decode(encoded(scene), PADDED, area=(0.25, 0.5, 0.75, 1))
-    assert (decoded.pixels == decode(scene[150:, 100:300], PADDED).pixels).all()
+    decoded = decode(encoded(scene), WIDE, area=(0.25, 0.5, 0.75, 1))
+    assert (decoded.pixels == decode(scene[150:, 100:300], WIDE).pixels).all()
 
 
 def test_a_mark_is_found_within_the_area():
@@ -119,7 +109,7 @@ def test_an_area_in_pixels_must_lie_inside_the_image():
 @given(st.integers(1, 90), st.integers(1, 90), st.lists(st.floats(0, 1), min_size=4, max_size=4))
 def test_the_whole_input_maps_back_to_exactly_the_area(width, height, edges):
     (left, right), (top, bottom) = sorted(edges[:2]), sorted(edges[2:])
-    decoded = decode(noise(width, height), PADDED, area=(left, top, right, bottom))
+    decoded = decode(noise(width, height), WIDE, area=(left, top, right, bottom))
     region = locate_region(np.float32([0, 0, 1, 1]), decoded)
     found = region.x, region.y, region.x + region.width, region.y + region.height
     assert decoded.pixels.shape == (24, 48, 3)
