@@ -15,7 +15,7 @@ from agnosia_training.export.graph import export
 from agnosia_training.latent.fusion import AverageFusion
 from agnosia_training.recipes.job import Job
 from agnosia_training.recipes.scratch import ScratchSettings, Trainer
-from common import RUNS, data, evaluate, print_table, train_once
+from common import RUNS, data, print_table
 
 PAPER = {
     "mnist": [0.50, 0.81, 0.48, 0.42],
@@ -71,37 +71,14 @@ def from_scratch(name: str, seeds: list[int], full: bool) -> list[list]:
     ]
 
 
-def pretrained(name: str, full: bool) -> list:
-    """Run `agnosia train --ensemble latent` with the photo backbone."""
-    train = dict(np.load(data(f"{name}-train.npz")))
-    count = len(train["labels"]) if full else {"cifar10": 16_500, "cifar100": 4000}[name]
-    bundle = RUNS / f"latent-{name}-pretrained-{count}"
-    some = {key: train[key][:count] for key in ("images", "labels")}
-    np.savez(bundle.with_suffix(".npz"), **some, classes=train["classes"])
-    options = [
-        "--ensemble",
-        "latent",
-        "--backbone",
-        "tf_efficientnetv2_s.in21k",
-        "--precision=fp32",
-    ]
-    train_once(bundle, bundle.with_suffix(".npz"), *options)
-    error = 100 - 100 * evaluate(bundle, data(f"{name}-test.npz"))["accuracy"]
-    return [f"{name}, pretrained, {count:,} images", 1, "", "", "", f"{error:.2f}", ""]
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="+", choices=list(PAPER))
     parser.add_argument("--seeds", type=int, nargs="+", default=[0])
-    parser.add_argument("--pretrained", action="store_true")
     parser.add_argument("--full", action="store_true", help="Network in Network, for a GPU")
     given, rows = parser.parse_args(), []
     for name in given.names:
-        if given.pretrained:
-            rows.append(pretrained(name, given.full))
-        else:
-            rows += from_scratch(name, given.seeds, given.full)
+        rows += from_scratch(name, given.seeds, given.full)
     print_table(["Error, %", "Runs", "Root", "Part", "Average", "Latent", "Latent − average"], rows)
 
 

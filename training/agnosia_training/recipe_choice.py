@@ -9,7 +9,7 @@ from agnosia.errors import DataError, ImageError
 from agnosia.imaging.decoding import decode_thumbnail, with_depth_of
 from agnosia.schemas.input_rule import InputRule
 from agnosia_training.data.corpus import Files
-from agnosia_training.latent.photos import PHOTO_SCALES, PHOTO_SIZE, SMALL_SCALES, SharedRegions
+from agnosia_training.latent.two_looks import FIRST_LOOK_SIZE
 from agnosia_training.networks.backbones import ConvolutionalBackbone
 from agnosia_training.networks.catalogue import NETWORKS
 from agnosia_training.networks.pretrained import (
@@ -22,7 +22,7 @@ from agnosia_training.options import Options
 from agnosia_training.recipes.cross_fitting import export_and_score
 from agnosia_training.recipes.fine_tuned import fine_tune
 from agnosia_training.recipes.frozen import fit_frozen
-from agnosia_training.recipes.frozen_ensemble import fit_ensemble
+from agnosia_training.recipes.frozen_ensemble import train_ensemble
 from agnosia_training.recipes.job import Job, Trained
 from agnosia_training.recipes.scratch import ScratchSettings, train_from_scratch
 from agnosia_training.recipes.whole_network import HoldOutTarget
@@ -82,7 +82,7 @@ def _run_pretrained(
     say = job.reporter.say
     if options.flip or (options.epochs and not options.fine_tune):
         say(f"{'--flip' if options.flip else '--epochs'} has no effect on this backbone.")
-    size = options.size or (PHOTO_SIZE if options.ensemble and not small else DEFAULT_SIZE)
+    size = options.size or (FIRST_LOOK_SIZE if options.ensemble and not small else DEFAULT_SIZE)
     rule = with_depth_of(InputRule(size=size, channels=3), [s.source for s in files.samples])
     backbone = load_backbone(options.backbone or DEFAULT_BACKBONE, rule)
     say(f"Backbone: {backbone.name}, pretrained, at {size} pixels a side.")
@@ -93,8 +93,7 @@ def _run_pretrained(
         return export_and_score(fit_frozen(files, backbone, second, job), job)
     if not isinstance(backbone, ConvolutionalBackbone):
         raise DataError(f"--ensemble needs a convolutional backbone, and {backbone.name} is none.")
-    regions = SharedRegions(backbone, SMALL_SCALES if small else PHOTO_SCALES)
-    return export_and_score(fit_ensemble(files, regions, options.ensemble, job), job)
+    return train_ensemble(files, backbone, options.ensemble, job)
 
 
 def _probe(files: Files) -> tuple[int, bool]:

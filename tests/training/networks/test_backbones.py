@@ -14,7 +14,7 @@ from agnosia_training.data.tensors import to_images
 from agnosia_training.export.backbone_graphs import backbone_graph
 from agnosia_training.export.graph import concatenate_backbones
 from agnosia_training.export.quantisation.quantise import quantise
-from agnosia_training.latent.photos import SMALL_SCALES, SharedRegions
+from agnosia_training.latent.first_look import FirstLook
 from agnosia_training.networks.backbones import (
     ConvolutionalBackbone,
     JoinedBackbones,
@@ -36,7 +36,7 @@ def backbones(tmp_path_factory):
     cnn, transformer = loaded
     assert (type(cnn), type(transformer)) == (ConvolutionalBackbone, TransformerBackbone)
     others = {
-        "regions": SharedRegions(cnn, SMALL_SCALES),
+        "regions": FirstLook(cnn),
         "both": JoinedBackbones(cnn, transformer),
     }
     return {"cnn": cnn, "transformer": transformer, **others}

@@ -70,14 +70,8 @@ def fit_fusion(
     labels: Tensor,
     start: Tensor,
     boxes: Tensor,
-    *,
-    tied: bool = False,
 ) -> nn.Module:
-    """Learn the fusion. `start` stacks the two networks' logit weights, as width × classes.
-
-    `tied` is for networks with one unit of F a class. It keeps only how far to trust each network:
-    from a few photos, the SVM's other weights learn accidents that fail in new surroundings.
-    """
+    """Learn the fusion. `start` stacks the two networks' logit weights, as width × classes."""
     if kind == "average":
         return AverageFusion()
     features = joined(root, part)
@@ -88,9 +82,6 @@ def fit_fusion(
         start = start - start.mean(1, keepdim=True)
     start = start / class_scores(start, features)[0].amax(1).mean().clamp(min=1e-6)
     weights = fit_latent_svm(features, targets, start, _PENALTY)
-    if tied:
-        trust = torch.stack([block.diagonal().mean() for block in weights.chunk(2)])
-        weights = torch.kron(trust.clamp(min=1e-3)[:, None], torch.eye(weights.shape[1]))
 
     # Margins are not logits: scale them to the probabilities that fit best.
     margins, scales = class_scores(weights, features)[0], torch.logspace(-0.5, 1.5, 41).tolist()

@@ -1,4 +1,4 @@
-"""Fit a root head, a part head and their fusion on a frozen backbone's regions."""
+"""Look twice with a frozen backbone: fit the finder of regions, and a head for each look."""
 
 from dataclasses import dataclass, replace
 
@@ -6,136 +6,195 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from agnosia.imaging.decoding import decode
+from agnosia.errors import AgnosiaError, TrainingError
+from agnosia.imaging.decoding import decode_all
+from agnosia.model.precision import TOLERANCE, device_for
+from agnosia.model.sketches import sketch
 from agnosia.schemas.arrays import Floats, Indexes
-from agnosia.schemas.choices import Ensemble
-from agnosia.system.parallel import map_chunks
-from agnosia.system.progress import Reporter
+from agnosia.schemas.choices import Ensemble, Precision
 from agnosia_training.compute import distributed
 from agnosia_training.compute.device import choose_device
-from agnosia_training.data.corpus import Corpus, Files
-from agnosia_training.export.backbone_graphs import backbone_graph
-from agnosia_training.features.extractor import Extractor, whole_images
-from agnosia_training.latent import photos
-from agnosia_training.latent.fusion import EnsembleHead, fit_fusion
-from agnosia_training.methods.head.validation import CrossFitted, FoldHead
-from agnosia_training.networks.open_set import Activations
-from agnosia_training.recipes.cross_fitting import FrozenModel, prepare_validation
-from agnosia_training.recipes.job import Job
+from agnosia_training.data.corpus import Files
+from agnosia_training.data.groups import duplicate_distance
+from agnosia_training.export.agreement import FEWEST_IMAGES, ScoredGraph
+from agnosia_training.export.backbone_graphs import backbone_graph, quantised_backbone_graph
+from agnosia_training.export.graph import Embedder, export, export_backbone, join
+from agnosia_training.export.splicing import Placeholder, splice
+from agnosia_training.features.extractor import Extractor
+from agnosia_training.latent.discovery import discover_boxes
+from agnosia_training.latent.finder import FinderTraining, Marked
+from agnosia_training.latent.first_look import FirstLook
+from agnosia_training.latent.regions import area, overlap
+from agnosia_training.latent.two_looks import LookRules, Shrink, TwoLooks, TwoLooksHead
+from agnosia_training.methods.head.validation import FoldHead, Validation, cross_fit
+from agnosia_training.networks.backbones import ConvolutionalBackbone, licence_of
+from agnosia_training.networks.open_set import OpenSetNetwork
+from agnosia_training.recipes.cross_fitting import add_closeness, prepare_validation
+from agnosia_training.recipes.job import LEFT_OUT_CLASSES, Job, Trained
+from agnosia_training.recipes.looking import Looking
 
-_COLLAGES = 2  # For each image.
-_CELLS = 2  # In each collage.
+_SAME_THING = 0.2  # Two boxes that overlap by this much hold the same thing.
+_GAIN_LIMITS = 0.5, 2
+
+
+class _Backbone:
+    """The backbone as each look uses it, in torch and as graphs."""
+
+    def __init__(self, backbone: ConvolutionalBackbone, job: Job) -> None:
+        self.rules = LookRules.around(backbone.rule)
+        self.first = FirstLook(backbone)
+        self.second = ConvolutionalBackbone(backbone.model, self.rules.second)
+        self.graphs = [backbone_graph(look, job.reporter) for look in (self.first, self.second)]
+        shapes = (1, self.first.width), (self.first.embedding_width,)
+        self.placeholders = [Placeholder(shape) for shape in shapes]
+        shrinking = nn.Sequential(Shrink(self.rules), self.placeholders[0])
+        self._first_frame, self._job = export_backbone(shrinking, self.rules.input), job
+
+    def extractors(self, graphs: list[bytes], precision: Precision) -> list[Extractor]:
+        device, reporter = device_for(precision, self._job.device), self._job.reporter
+        first = splice(self._first_frame, graphs[0]), self.rules.input
+        looks, quantised = (first, (graphs[1], self.rules.second)), precision != "fp32"
+        return [Extractor(*look, device, reporter, quantised=quantised) for look in looks]
 
 
 @dataclass(frozen=True)
-class _HeadPairs:
-    """A root head and a part head for each set of held-out images."""
+class _Fitted:
+    """`packed` and `looks` are the fp32 graphs' first look and both looks at the corpus."""
 
-    roots: list[FoldHead]
-    parts: list[FoldHead]
-    classes: int
-
-    @property
-    def rows(self) -> Indexes:
-        return np.concatenate([root.held_out for root in self.roots])
-
-    def activations(self, regions: Floats) -> tuple[Activations, Activations]:
-        whole = _features(self.roots, regions[:, 0], self.classes)
-        return whole, _features(self.parts, regions[:, 1:], self.classes)
+    looking: Looking
+    packed: Floats
+    looks: Tensor
+    finders: FinderTraining
+    folds: Indexes
+    head: TwoLooksHead
+    without_images: list[FoldHead]
+    without_classes: list[FoldHead]
 
 
-@dataclass(frozen=True)
-class _FusedHeads:
-    pairs: _HeadPairs
-    fusion: nn.Module
-
-    def score(self, embeddings: Floats) -> CrossFitted:
-        fused = self.fusion(*self.pairs.activations(embeddings))
-        return CrossFitted.of(self.pairs.rows, fused, "objectosphere")
+def train_ensemble(files: Files, model: ConvolutionalBackbone, kind: Ensemble, job: Job) -> Trained:
+    choose_device("cpu")  # The finder and the head are small. The backbone runs in ONNX Runtime.
+    backbone = _Backbone(model, job)
+    return _export_and_score(backbone, _fit(files, backbone, kind, job), job)
 
 
-def fit_ensemble(
-    files: Files, backbone: photos.SharedRegions, kind: Ensemble, job: Job
-) -> FrozenModel:
-    choose_device("cpu")
-    boxes, reporter = backbone.boxes, job.reporter
-    extractor = Extractor(backbone_graph(backbone, reporter), backbone.rule, job.device, reporter)
-    corpus, regions = extractor.corpus(files)
+def _fit(files: Files, backbone: _Backbone, kind: Ensemble, job: Job) -> _Fitted:
+    first, second = backbone.extractors(backbone.graphs, "fp32")
+    corpus, packed = first.corpus(files)
     distributed.go_on_alone()
+    looking = Looking(
+        corpus, backbone.rules, first, second, backbone.first.cell_width, job.reporter
+    )
+    glance, labels = looking.unpack(packed), torch.from_numpy(corpus.labels)
+    whole = glance.embedding.float()
+    validation, _ = prepare_validation(corpus, whole.numpy(), second.textures(), job)
 
     torch.manual_seed(job.seed)
-    labels, classes = torch.from_numpy(corpus.labels), len(corpus.classes)
-    chosen = 1 + photos.discriminative_regions(torch.from_numpy(regions[:, 1:]), labels, boxes[1:])
-    views = [regions[np.arange(len(regions)), chosen.numpy()]]
-    if (boxes[:, 2] - boxes[:, 0]).min() < 0.5:
-        views += _in_collages(corpus, boxes[chosen], boxes, extractor, job.seed, reporter)
+    random = np.random.default_rng(job.seed)
+    boxes = discover_boxes(glance.cells, labels)
+    small = area(boxes) < 1
+    job.reporter.say(
+        f"Regions: {int(small.sum()):,} photos look cluttered, so only their things are learnt."
+        if small.any()
+        else "Regions: the photos look clean, so they are learnt whole, and also small in scenes."
+    )
+    photos = Marked(glance, boxes[:, None], torch.arange(len(labels))[:, None])
+    finders = FinderTraining(photos, looking.in_scenes(boxes, random), labels)
+    looks = looking.both_looks(packed, finders, validation.folds)
 
-    part, _ = prepare_validation(corpus, whole_images(views[0]), extractor.textures(), job)
-    part = replace(part, embeddings=np.stack(views, 1).astype(np.float32))
-    root = replace(part, embeddings=whole_images(regions)[:, None])
-    reporter.say("Fitting and cross-validating the heads.")
-    by_fold = _HeadPairs(root.fit_without_each_fold(), part.fit_without_each_fold(), classes)
-    by_class = _HeadPairs(root.fit_without_each_class(), part.fit_without_each_class(), classes)
+    # Both heads learn each thing as it was photographed, and the part also as it would be found in
+    # a scene. In a background photo, the part learns the region that looks most like a class.
+    regions, found = looks[:, 1], looks[:, 2, :4]
+    confirmed = (small & (overlap(found, boxes) > _SAME_THING))[:, None]
+    in_scenes = regions.clone()
+    in_scenes[torch.from_numpy(corpus.known)] = looking.as_found(
+        torch.where(confirmed, found, boxes), random
+    )
+    as_taken = torch.where(confirmed, regions, torch.where(small[:, None], in_scenes, whole))
+    views = torch.stack([as_taken, in_scenes], 1).numpy()
+    part = add_closeness(replace(validation, embeddings=views), job.reporter)
+    heads = _fit_heads(replace(part, embeddings=views[:, :1]), part, kind, job)
+    return _Fitted(looking, packed, looks, finders, validation.folds, *heads)
 
-    # The fusion learns from cross-fitted features: on its own images, each head looks perfect.
-    # Each image counts again without the root's F, which clutter would leave near 0.
-    of_root, of_part = by_fold.activations(regions)
-    whole = torch.cat([of_root.features, of_root.features * 0])
-    best = of_part.features.repeat(2, 1, 1)
-    examples = Activations(whole, whole), Activations(best, best), labels[by_fold.rows].repeat(2)
-    fusion = fit_fusion(kind, *examples, torch.eye(classes).repeat(2, 1), boxes[1:], tied=True)
 
-    return FrozenModel(
-        backbone,
-        extractor,
-        corpus,
-        regions,
-        head=EnsembleHead(root.fit_all(), part.fit_all(), fusion),
-        without_images=_FusedHeads(by_fold, fusion),
-        without_classes=_FusedHeads(by_class, fusion) if by_class.roots else None,
+def _fit_heads(
+    root: Validation, part: Validation, kind: Ensemble, job: Job
+) -> tuple[TwoLooksHead, list[FoldHead], list[FoldHead]]:
+    """Return the head to serve, those without each fold, and those without some classes.
+
+    The part is scaled so that a held-out thing typically scores in a scene what it scores in its
+    own photo. A threshold that is set on clean photos then suits both.
+    """
+    job.reporter.say("Fitting and cross-validating the heads.")
+    roots, parts = root.fit_without_each_fold(), part.fit_without_each_fold()
+    as_taken = np.median(cross_fit(roots, root.embeddings[:, 0], job.method).score)
+    in_scenes = np.median(cross_fit(parts, part.embeddings[:, 1], job.method).score)
+    gain = float(np.clip(as_taken / (in_scenes + 1e-6), *_GAIN_LIMITS))
+
+    def paired(roots: list[FoldHead], parts: list[FoldHead]) -> list[FoldHead]:
+        pairs = zip(roots, parts, strict=True)
+        return [r._replace(head=TwoLooksHead(r.head, p.head, gain, kind)) for r, p in pairs]
+
+    return (
+        TwoLooksHead(root.fit_all(), part.fit_all(), gain, kind),
+        paired(roots, parts),
+        paired(root.fit_without_each_class(), part.fit_without_each_class()),
     )
 
 
-def _features(heads: list[FoldHead], queries: Floats, classes: int) -> Activations:
-    """Return F for the held-out images. It is also the logits, and 0 for a left-out class."""
-    parts = []
-    for head, present, held_out in heads:
-        for block in np.array_split(held_out, len(held_out) // 64 + 1):
-            features = head(torch.from_numpy(queries[block]).float()).features
-            parts.append(features.new_zeros(*features.shape[:-1], classes))
-            parts[-1][..., torch.from_numpy(present)] = features
-    return Activations(torch.cat(parts), torch.cat(parts))
+def _export_and_score(backbone: _Backbone, fitted: _Fitted, job: Job) -> Trained:
+    rules, corpus, finder = backbone.rules, fitted.looking.corpus, fitted.finders.finder()
+    some = slice(None, None, max(len(corpus.samples) // 10, 1))
+    pixels, _ = decode_all((sample.source for sample in corpus.samples[some]), rules.input)
+    sketches = sketch(fitted.looks[:, 0].numpy())
 
+    def two_looks(first: nn.Module, second: nn.Module) -> TwoLooks:
+        return TwoLooks(first, finder, second, rules, backbone.first.cell_width)
 
-def _in_collages(
-    corpus: Corpus,
-    chosen: Tensor,
-    boxes: Tensor,
-    extractor: Extractor,
-    seed: int,
-    reporter: Reporter,
-) -> list[Floats]:
-    """Embed each image's chosen region again, small and among other things, as in clutter."""
+    def scored(graph: bytes, looks: Tensor) -> ScoredGraph:
+        sets = []
+        for heads in filter(None, (fitted.without_images, fitted.without_classes)):
+            answers = cross_fit(heads, looks.numpy(), job.method)
+            sets.append(answers.with_samples(corpus.pick(answers.rows), sketches[answers.rows]))
+        return ScoredGraph(graph, sets[0], dict(zip([LEFT_OUT_CLASSES], sets[1:], strict=False)))
 
-    def cut(rows: list[int]) -> list[np.ndarray]:
-        images = (decode(corpus.samples[row].source, extractor.rule).pixels for row in rows)
-        return [photos.cut(image, chosen[row]) for image, row in zip(images, rows, strict=True)]
+    def quantise(precision: Precision) -> ScoredGraph:
+        pairs = zip(backbone.graphs, (rules.first, rules.second), strict=True)
+        graphs = [quantised_backbone_graph(g, precision, r, corpus, job.reporter) for g, r in pairs]
+        first, second = backbone.extractors(graphs, precision)
+        graph = join(splice(frame, *graphs), exported.head)
+        looking = replace(fitted.looking, first=first, second=second)
+        if precision == "int8" or first.device != "cpu":
+            packed = first.embeddings(corpus.samples)
+            return scored(graph, looking.both_looks(packed, fitted.finders, fitted.folds))
+        # A CPU computes fp16 in float32. A pass over every image would only repeat fp32's.
+        whole = looking.unpack(first.embeddings(corpus.samples[some])).embedding.float().numpy()
+        moved = np.linalg.norm(sketch(whole) - sketches[some], axis=1).max()
+        if not moved <= TOLERANCE[precision]:
+            raise TrainingError(f"It moves an image's embedding by {moved:.1%} of its length.")
+        return replace(full, graph=graph)
 
-    cells = np.stack(list(map_chunks(cut, range(len(chosen)), 8)))
-    random, covering = np.random.default_rng(seed), photos.grid_regions(boxes)
+    frame = export_backbone(two_looks(*backbone.placeholders), rules.input)
+    in_torch = two_looks(Embedder(backbone.first), Embedder(backbone.second))
+    network = OpenSetNetwork(in_torch, fitted.head)
+    exported = export(network, job.method, rules.input, pixels, splice(frame, *backbone.graphs))
+    full = scored(exported.graph, fitted.looks)
 
-    def embed(rows: Indexes) -> Floats:
-        ground = cells[random.integers(len(cells))]
-        picture, places = photos.collage(cells[rows], ground, extractor.rule.size, random)
-        embedded: Floats = extractor.embed(picture[None])[0].embedding[covering[places]]
-        return embedded
-
-    views = []
-    with reporter.task("Making collages", _COLLAGES * len(cells)) as advance:
-        for _ in range(_COLLAGES):
-            order, parts = random.permutation(len(cells)), []
-            for start in range(0, len(order), _CELLS):
-                parts.append(embed(order[start : start + _CELLS]))
-                advance(_CELLS)
-            views.append(np.concatenate(parts)[np.argsort(order)])
-    return views
+    rows = np.concatenate([head.held_out for head in fitted.without_images])
+    quantised: dict[Precision, ScoredGraph | AgnosiaError] = {}
+    for precision in job.quantised if len(rows) >= FEWEST_IMAGES else ():
+        try:
+            quantised[precision] = quantise(precision)
+        except AgnosiaError as error:
+            quantised[precision] = error
+    return Trained(
+        fp32=full,
+        quantised=quantised,
+        rule=rules.input,
+        backbone=backbone.first.name,
+        backbone_licence=licence_of(backbone.first),
+        corpus=corpus,
+        seen=np.ones(len(corpus.samples), bool),
+        basis="cross-fitted",
+        rows=rows,
+        duplicate_distance=duplicate_distance(sketches[corpus.known], corpus.labels[corpus.known]),
+    )
