@@ -56,7 +56,7 @@ class Fitted:
         known = [Sample(str(f), f, label) for f, label in zip(files, labels, strict=True)]
         given = Files(known, [Sample(str(file), file) for file in background])
         self.model = model = fit_frozen(given, backbone(), pretrained.SECOND_BACKBONE, JOB)
-        held_out = model.without_images.score(model.embeddings)
+        held_out = model.heads.cross_fit(model.validation.embeddings[:, 0], JOB.method)[0]
         usable = held_out.score[counted_images(held_out.rows, model.suspects)]
         samples = SampleScores(basis="cross-fitted", known=usable, unknown=usable[:0])
         rate = max(DEFAULT_FALSE_REJECT, best_supported_rate(len(usable), None))
@@ -67,7 +67,7 @@ class Fitted:
         return cls(task.train_files, [file.parent.name for file in task.train_files], background)
 
     def answers(self, files: list[Path]) -> tuple[np.ndarray, np.ndarray]:
-        return ask(self.model.head, embed(self.model.extractor, files))
+        return ask(self.model.heads.served, embed(self.model.extractor, files))
 
     def accepts(self, files: list[Path]) -> float:
         return accepted(self.answers(files)[1], self.threshold).mean()

@@ -20,7 +20,8 @@ from support import wait_for
 OPTIONS = {
     "serve": "host port device precision workers database keep log-level force",
     "train": "out background backbone method ensemble made-background no-made-background flip "
-    "max-false-reject fine-tune glyphs one-class size epochs report seed device precision",
+    "max-false-reject fine-tune glyphs one-class size epochs report seed device precision "
+    "local-novelty no-local-novelty area",
     "classify": "json csv copy-to draw-to area heat-map device precision",
     "calibrate": "known unknown max-false-reject max-false-accept threshold confidence dry-run "
     "device",

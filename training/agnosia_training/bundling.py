@@ -15,7 +15,7 @@ from agnosia.schemas.arrays import Indexes, Mask, short_digests
 from agnosia.schemas.calibration import DEFAULT_FALSE_REJECT, SampleScores, Target
 from agnosia.schemas.choices import Precision
 from agnosia_training.data.groups import capture_times, distinct, group_distance
-from agnosia_training.export.agreement import Agreement, ScoredGraph
+from agnosia_training.export.agreement import ScoredGraph, compare
 from agnosia_training.methods.head.suspects import Suspect
 from agnosia_training.methods.scores import score_rule
 from agnosia_training.options import Options
@@ -52,7 +52,7 @@ def make_bundle(trained: Trained, options: Options) -> tuple[Bundle, list[str]]:
             notes.append(f"Speed: {precision} is not used, as it failed: {error}")
             continue
         thresholds = entries["fp32"].calibration.threshold, entry.calibration.threshold
-        agreement = Agreement.measure(trained.fp32, scored, thresholds, labels)
+        agreement = compare(trained.fp32, scored, labels, thresholds)
         if agreement.close:
             entry.probe = probe(engine)
             entries[precision], graphs[precision] = entry, scored.graph
@@ -60,7 +60,7 @@ def make_bundle(trained: Trained, options: Options) -> tuple[Bundle, list[str]]:
             notes.append("Speed: fp16 was made on the CPU, and serves on a GPU that reproduces it.")
         else:
             outcome = f"serves on {engine.device}" if agreement.close else "is not used"
-            notes.append(f"Speed: {precision} {outcome}: {agreement}.")
+            notes.append(f"Speed: {precision}{', pruned,' * scored.pruned} {outcome}: {agreement}.")
     if _NON_COMMERCIAL.search(trained.backbone_licence or ""):
         notes.append(
             f"Licence: the bundle holds {trained.backbone}, whose licence is non-commercial "

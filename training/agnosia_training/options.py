@@ -4,6 +4,7 @@ from pathlib import Path
 
 from pydantic import BaseModel, ConfigDict
 
+from agnosia.schemas.area import Box
 from agnosia.schemas.calibration import Confidence, Rate
 from agnosia.schemas.choices import Device, Ensemble, Method, PrecisionChoice
 
@@ -22,6 +23,8 @@ class Options(BaseModel):
     max_false_reject: Rate | None = None
     confidence: Confidence | None = None
     fine_tune: bool = False
+    local_novelty: bool | None = None
+    area: Box | None = None
     glyphs: bool = False
     one_class: bool = False
     innermost: bool = False

@@ -45,7 +45,9 @@ def train(options: Options, reporter: Reporter) -> Outcome:
 
     trial = Trial(bundle.manifest, "fp32", trained.fp32.known, trained.fp32.unknown, LeftOut())
     summary = summarise(trial) + name_suspects(trained.suspects, trained.corpus) + speed_notes
-    write_report(trial, report, summary, left_out=trained.corpus.left_out)
+    # The graph remembers its training images, so their heat must come from validation.
+    heat_of = (lambda sample, _: trained.heat.get(sample.name)) if trained.heat else None
+    write_report(trial, report, summary, left_out=trained.corpus.left_out, heat_of=heat_of)
     return Outcome(trial, [*summary, f"Wrote the bundle {options.out} and the report {report}."])
 
 

@@ -17,6 +17,7 @@ from agnosia.cli.shared import (
     show,
     training_extra,
 )
+from agnosia.schemas.area import parse_area
 from agnosia.schemas.choices import Ensemble, Method
 from agnosia.system.progress import Reporter
 
@@ -52,6 +53,20 @@ def train(
     fine_tune: Annotated[
         bool, Option("--fine-tune", help="Train the pretrained backbone too. Slow on a CPU.")
     ] = False,
+    local_novelty: Annotated[
+        bool | None,
+        Option(
+            help="Let one small strange region make an image unknown, and show where it is.",
+            show_default="for one class, or a fixed camera",
+        ),
+    ] = None,
+    area: Annotated[
+        str | None,
+        Option(
+            metavar="L,T,R,B",
+            help="Judge only this part of every image, in shares: 0.5,0,1,0.5 is the top right.",
+        ),
+    ] = None,
     glyphs: Annotated[
         bool, Option("--glyphs", help="Each image is one mark on a plain ground: crop to it.")
     ] = False,
@@ -71,6 +86,7 @@ def train(
 ) -> None:
     """Train, export and calibrate a model. Run it again to resume after an interruption."""
     arguments = {**locals(), "background": background or []}
+    arguments["area"] = None if area is None else parse_area(area)
     with training_extra():
         from agnosia_training import pipeline
         from agnosia_training.compute import distributed

@@ -28,11 +28,11 @@ def textures(like: Tensor) -> Tensor:
     return (field * contrast + uniform(like, -0.1, 1.1)).clamp(0, 1)
 
 
-def texture_pixels(side: int, count: int = 48) -> Pixels:
+def texture_pixels(height: int, width: int, count: int = 48) -> Pixels:
     """Return the same colour textures at every call, as N×H×W×3 bytes."""
     with torch.random.fork_rng([]):
         torch.manual_seed(0)
-        images = textures(torch.zeros(count, 3, side, side))
+        images = textures(torch.zeros(count, 3, *[max(height, width)] * 2))[..., :height, :width]
     return (images * 255).byte().permute(0, 2, 3, 1).numpy()
 
 

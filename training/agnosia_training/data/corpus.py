@@ -69,9 +69,20 @@ def load_pixels(files: Files, rule: InputRule, reporter: Reporter) -> tuple[Corp
 
 def decode_corpus(corpus: Corpus, rule: InputRule, reporter: Reporter) -> Pixels:
     pixels, errors = _decode(corpus.samples, rule, reporter)
-    if changed := split_unreadable(corpus.samples, errors)[1]:
-        raise DataError(f"Files changed while they were being read:{listing(changed)}")
+    _check_unchanged(corpus.samples, errors)
     return pixels
+
+
+def decode_again(samples: list[Sample], rule: InputRule) -> Pixels:
+    """Decode a few images that were readable a moment ago."""
+    pixels, errors = decode_all((sample.source for sample in samples), rule)
+    _check_unchanged(samples, errors)
+    return pixels
+
+
+def _check_unchanged(samples: list[Sample], errors: list[ImageError | None]) -> None:
+    if changed := split_unreadable(samples, errors)[1]:
+        raise DataError(f"Files changed while they were being read:{listing(changed)}")
 
 
 def _decode(

@@ -11,12 +11,14 @@ from typing import Any, NamedTuple
 import numpy as np
 import onnx
 import torch
+from numpy.typing import NDArray
 from onnx import compose, helper
 from torch import Tensor, nn
 
 from agnosia.errors import TrainingError
 from agnosia.imaging.decoding import Pixels
 from agnosia.model.engine import Engine, Outputs
+from agnosia.model.sessions import cpu_session
 from agnosia.schemas.arrays import Floats
 from agnosia.schemas.choices import Method
 from agnosia.schemas.input_rule import InputRule
@@ -78,17 +80,37 @@ def export(
 ) -> Exported:
     """Return the graph, or fail if it differs from torch on `pixels`."""
     network = network.cpu().eval()
-    scorer = Scorer(network.head, method)
-    pixels = np.resize(pixels, (sum(CHECKED_BATCH_SIZES), *rule.shape))
     with torch.no_grad():
-        pooled = Embedder(network.backbone)(torch.from_numpy(pixels))
-        expected = dict(zip(Outputs._fields, map(Tensor.numpy, scorer(pooled)), strict=False))
-
-    backbone = backbone_graph or export_backbone(network.backbone, rule)
-    head = _to_onnx(scorer, pooled, "head_input", [*expected])
-    graph = join(backbone, head)
-    _compare(Engine(graph, rule, "cpu"), pixels, expected)
+        pooled = Embedder(network.backbone)(torch.from_numpy(_checked(pixels))).numpy()
+    head = export_head(network.head, method, pooled)
+    graph = join(backbone_graph or export_backbone(network.backbone, rule), head)
+    check_graph(graph, rule, pixels, outputs_of(Scorer(network.head, method), pooled))
     return Exported(graph, head)
+
+
+def export_head(head: nn.Module, method: Method, embeddings: Floats) -> onnx.ModelProto:
+    """Fail if the graph differs from torch on some of `embeddings`."""
+    scorer = Scorer(head, method)
+    model = _to_onnx(scorer, torch.from_numpy(_checked(embeddings)), "head_input")
+    session, expected = cpu_session(model.SerializeToString(), 1), outputs_of(scorer, embeddings)
+    _compare([session.run(None, {"head_input": b}) for b in _batches(embeddings)], expected)
+    return model
+
+
+def export_on_pixels(module: nn.Module, rule: InputRule, outputs: list[str] | None = None) -> bytes:
+    """Export a module that takes a graph's own input."""
+    example = torch.zeros(2, *rule.shape, dtype=torch.uint8)
+    graph: bytes = _to_onnx(module, example, "pixels", outputs).SerializeToString()
+    return graph
+
+
+def outputs_of(module: nn.Module, inputs: Pixels | Floats) -> dict[str, Floats]:
+    """Run in torch what `check_graph` will run in ONNX Runtime."""
+    with torch.no_grad():
+        outputs = module(torch.from_numpy(_checked(inputs)))
+    if isinstance(outputs, Tensor):
+        return {"pooled": outputs.numpy()}
+    return dict(zip(Outputs._fields, map(Tensor.numpy, outputs), strict=False))
 
 
 def concatenate_backbones(first: bytes, second: bytes) -> bytes:
@@ -115,11 +137,14 @@ def join(backbone: bytes, head: onnx.ModelProto) -> bytes:
     return graph
 
 
-def _compare(engine: Engine, pixels: Pixels, expected: dict[str, Floats]) -> None:
-    batches = np.split(pixels, np.cumsum(CHECKED_BATCH_SIZES)[:-1])
-    results = [engine.compute(batch) for batch in batches]
-    for name, wanted in expected.items():
-        got = np.concatenate([result[name] for result in results])
+def check_graph(graph: bytes, rule: InputRule, pixels: Pixels, expected: dict[str, Floats]) -> None:
+    engine = Engine(graph, rule, "cpu")
+    _compare([[*engine.compute(batch).values()] for batch in _batches(pixels)], expected)
+
+
+def _compare(results: list[list[Floats]], expected: dict[str, Floats]) -> None:
+    outputs = map(np.concatenate, zip(*results, strict=True))
+    for (name, wanted), got in zip(expected.items(), outputs, strict=True):
         close = np.isclose(got, wanted, rtol=0, atol=2e-3 * np.abs(wanted).max() + 1e-5)
         # Where regions tie, as on a blank image, rounding picks the winner.
         if close.reshape(len(got), -1).all(1).mean() < (0.8 if name == "region" else 1):
@@ -129,7 +154,18 @@ def _compare(engine: Engine, pixels: Pixels, expected: dict[str, Floats]) -> Non
             )
 
 
-def _to_onnx(module: nn.Module, example: Tensor, name: str, outputs: list[str]) -> onnx.ModelProto:
+def _checked(inputs: NDArray[Any]) -> NDArray[Any]:
+    return np.resize(inputs, (sum(CHECKED_BATCH_SIZES), *inputs.shape[1:]))
+
+
+def _batches(inputs: NDArray[Any]) -> list[NDArray[Any]]:
+    return np.split(_checked(inputs), np.cumsum(CHECKED_BATCH_SIZES)[:-1])
+
+
+def _to_onnx(
+    module: nn.Module, example: Tensor, name: str, outputs: list[str] | None = None
+) -> onnx.ModelProto:
+    """Unless they are named, the outputs are the first of `Outputs`."""
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     with warnings.catch_warnings(action="ignore"):  # They concern torch's own internals.
         try:
@@ -137,7 +173,7 @@ def _to_onnx(module: nn.Module, example: Tensor, name: str, outputs: list[str]) 
                 module.eval(),
                 (example,),
                 input_names=[name],
-                output_names=outputs,
+                output_names=outputs or Outputs._fields,
                 dynamic_shapes=({0: "batch"},),
                 verbose=False,
             )

@@ -74,11 +74,13 @@ class Extractor:
 
     def textures(self) -> Floats:
         """Embed whole blanks, noise and clouds, which are background to every photo model."""
-        pixels = texture_pixels(self.rule.size)
+        return self.embed_pixels(texture_pixels(*self.rule.shape[:2])).astype(np.float32)
+
+    def embed_pixels(self, pixels: Pixels) -> Floats:
         results = map_chunks(
             lambda chunk: self.embed(np.stack(chunk)), pixels, self._engine.max_batch
         )
-        return whole_images(np.stack([result.embedding for result in results]))
+        return np.stack([result.embedding for result in results])
 
     def embed(self, pixels: Pixels) -> list[Embedded]:
         """Embed a batch, computing only what the cache lacks."""
@@ -116,8 +118,3 @@ class Extractor:
             results = list(map_chunks(decode_and_embed, share, self._engine.max_batch))
         shares = distributed.gather(results)
         return [shares[n % processes][n // processes] for n in range(len(samples))]
-
-
-def whole_images(embeddings: Floats) -> Floats:
-    """Return N×D. Of a backbone that pools regions, the first is the whole image."""
-    return (embeddings if embeddings.ndim == 2 else embeddings[:, 0]).astype(np.float32)

@@ -6,17 +6,14 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from agnosia.errors import AgnosiaError, TrainingError
-from agnosia.imaging.decoding import decode_all
-from agnosia.model.precision import TOLERANCE, device_for
+from agnosia.model.precision import device_for
 from agnosia.model.sketches import sketch
 from agnosia.schemas.arrays import Floats, Indexes
 from agnosia.schemas.choices import Ensemble, Precision
 from agnosia_training.compute import distributed
 from agnosia_training.compute.device import choose_device
 from agnosia_training.data.corpus import Files
-from agnosia_training.data.groups import duplicate_distance
-from agnosia_training.export.agreement import FEWEST_IMAGES, ScoredGraph
+from agnosia_training.export.agreement import ScoredGraph
 from agnosia_training.export.backbone_graphs import backbone_graph, quantised_backbone_graph
 from agnosia_training.export.graph import Embedder, export, export_backbone, join
 from agnosia_training.export.splicing import Placeholder, splice
@@ -27,10 +24,18 @@ from agnosia_training.latent.first_look import FirstLook
 from agnosia_training.latent.regions import area, overlap
 from agnosia_training.latent.two_looks import LookRules, Shrink, TwoLooks, TwoLooksHead
 from agnosia_training.methods.head.validation import FoldHead, Validation, cross_fit
-from agnosia_training.networks.backbones import ConvolutionalBackbone, licence_of
+from agnosia_training.networks.backbones import ConvolutionalBackbone
 from agnosia_training.networks.open_set import OpenSetNetwork
-from agnosia_training.recipes.cross_fitting import add_closeness, prepare_validation
-from agnosia_training.recipes.job import LEFT_OUT_CLASSES, Job, Trained
+from agnosia_training.recipes.cross_fitting import (
+    add_closeness,
+    as_trained,
+    check_fp16,
+    each_precision,
+    prepare_validation,
+    scored_graph,
+    some_pixels,
+)
+from agnosia_training.recipes.job import Job, Trained
 from agnosia_training.recipes.looking import Looking
 
 _SAME_THING = 0.2  # Two boxes that overlap by this much hold the same thing.
@@ -143,19 +148,16 @@ def _fit_heads(
 
 def _export_and_score(backbone: _Backbone, fitted: _Fitted, job: Job) -> Trained:
     rules, corpus, finder = backbone.rules, fitted.looking.corpus, fitted.finders.finder()
-    some = slice(None, None, max(len(corpus.samples) // 10, 1))
-    pixels, _ = decode_all((sample.source for sample in corpus.samples[some]), rules.input)
+    pixels = some_pixels(corpus, rules.input)
     sketches = sketch(fitted.looks[:, 0].numpy())
 
     def two_looks(first: nn.Module, second: nn.Module) -> TwoLooks:
         return TwoLooks(first, finder, second, rules, backbone.first.cell_width)
 
     def scored(graph: bytes, looks: Tensor) -> ScoredGraph:
-        sets = []
-        for heads in filter(None, (fitted.without_images, fitted.without_classes)):
-            answers = cross_fit(heads, looks.numpy(), job.method)
-            sets.append(answers.with_samples(corpus.pick(answers.rows), sketches[answers.rows]))
-        return ScoredGraph(graph, sets[0], dict(zip([LEFT_OUT_CLASSES], sets[1:], strict=False)))
+        both = filter(None, (fitted.without_images, fitted.without_classes))
+        answers = [cross_fit(heads, looks.numpy(), job.method) for heads in both]
+        return scored_graph(graph, corpus, sketches, *answers)
 
     def quantise(precision: Precision) -> ScoredGraph:
         pairs = zip(backbone.graphs, (rules.first, rules.second), strict=True)
@@ -166,11 +168,8 @@ def _export_and_score(backbone: _Backbone, fitted: _Fitted, job: Job) -> Trained
         if precision == "int8" or first.device != "cpu":
             packed = first.embeddings(corpus.samples)
             return scored(graph, looking.both_looks(packed, fitted.finders, fitted.folds))
-        # A CPU computes fp16 in float32. A pass over every image would only repeat fp32's.
-        whole = looking.unpack(first.embeddings(corpus.samples[some])).embedding.float().numpy()
-        moved = np.linalg.norm(sketch(whole) - sketches[some], axis=1).max()
-        if not moved <= TOLERANCE[precision]:
-            raise TrainingError(f"It moves an image's embedding by {moved:.1%} of its length.")
+        packed_both = (each.embed_pixels(pixels) for each in (first, fitted.looking.first))
+        check_fp16(*(looking.unpack(each).embedding.float().numpy() for each in packed_both))
         return replace(full, graph=graph)
 
     frame = export_backbone(two_looks(*backbone.placeholders), rules.input)
@@ -180,21 +179,5 @@ def _export_and_score(backbone: _Backbone, fitted: _Fitted, job: Job) -> Trained
     full = scored(exported.graph, fitted.looks)
 
     rows = np.concatenate([head.held_out for head in fitted.without_images])
-    quantised: dict[Precision, ScoredGraph | AgnosiaError] = {}
-    for precision in job.quantised if len(rows) >= FEWEST_IMAGES else ():
-        try:
-            quantised[precision] = quantise(precision)
-        except AgnosiaError as error:
-            quantised[precision] = error
-    return Trained(
-        fp32=full,
-        quantised=quantised,
-        rule=rules.input,
-        backbone=backbone.first.name,
-        backbone_licence=licence_of(backbone.first),
-        corpus=corpus,
-        seen=np.ones(len(corpus.samples), bool),
-        basis="cross-fitted",
-        rows=rows,
-        duplicate_distance=duplicate_distance(sketches[corpus.known], corpus.labels[corpus.known]),
-    )
+    quantised = each_precision(quantise, len(rows), job)
+    return as_trained(full, quantised, backbone.first, rules.input, corpus, rows, sketches)

@@ -1,12 +1,12 @@
 """What every recipe is given, and what it returns."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from agnosia.calibration.thresholds import samples_needed
 from agnosia.errors import AgnosiaError, DataError
-from agnosia.schemas.arrays import Indexes, Mask
+from agnosia.schemas.arrays import Floats, Indexes, Mask
 from agnosia.schemas.calibration import DEFAULT_FALSE_REJECT, Basis
 from agnosia.schemas.choices import Device, Method, Precision
 from agnosia.schemas.input_rule import InputRule
@@ -44,6 +44,7 @@ class Trained:
     rows: Indexes  # The corpus's images that each graph's `known` holds.
     duplicate_distance: float
     suspects: Sequence[Suspect] = ()
+    heat: Mapping[str, Floats] = field(default_factory=dict)  # Cross-fitted, by sample's name.
     checkpoints: Sequence[Path] = ()  # To delete once the bundle is saved.
 
 

@@ -32,7 +32,7 @@ def try_second_backbone(
     name: str, rule: InputRule, corpus: Corpus, validation: Validation, job: Job
 ) -> SecondBackbone | None:
     """Return the backbone if, joined to the first, it rejects left-out classes clearly better."""
-    rows, say = _trial_rows(validation), job.reporter.say
+    rows, say = _trial_rows(validation, corpus), job.reporter.say
     alone = replace(
         validation,
         embeddings=validation.embeddings[rows],
@@ -70,11 +70,13 @@ def try_second_backbone(
     return SecondBackbone(backbone, extractor)
 
 
-def _trial_rows(validation: Validation) -> Indexes:
-    """Draw equally many images from each of some classes that can be cut into folds."""
-    random = np.random.default_rng(validation.seed)
-    usable = validation.trusted & (validation.folds >= 0)
-    classes = random.permutation(np.unique(validation.labels[usable]))[:_TRIAL_CLASSES]
-    members = (np.flatnonzero(usable & (validation.labels == label)) for label in classes)
+def _trial_rows(validation: Validation, corpus: Corpus) -> Indexes:
+    """Draw equally many images from each of some classes that can be cut into folds.
+
+    Digests are hashes, so their order is random, and a retraining draws images that are cached.
+    """
+    rows = np.argsort(corpus.digests)
+    rows = rows[(validation.trusted & (validation.folds >= 0))[rows]]
+    classes = list(dict.fromkeys(validation.labels[rows].tolist()))[:_TRIAL_CLASSES]
     each = _TRIAL_IMAGES // len(classes)
-    return np.concatenate([random.permutation(rows)[:each] for rows in members])
+    return np.concatenate([rows[validation.labels[rows] == label][:each] for label in classes])

@@ -54,8 +54,8 @@ def summarise(trial: Trial) -> list[str]:
         )
     else:
         lines.append(
-            "Unknown things: unmeasured, since an estimate takes three classes and a frozen "
-            f"backbone. Most look-alikes may be accepted. {_HOW_TO_MEASURE}"
+            "Unknown things: unmeasured, since an estimate takes three classes, a frozen backbone "
+            f"and no local novelty. Most look-alikes may be accepted. {_HOW_TO_MEASURE}"
         )
 
     lines += [

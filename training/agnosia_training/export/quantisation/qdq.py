@@ -4,6 +4,7 @@ ONNX Runtime fuses each layer with those two into one INT8 kernel.
 """
 
 from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 import onnx
@@ -98,5 +99,5 @@ class _Writer:
         self._graph.initializer.extend(map(numpy_helper.from_array, values, names))
         return names
 
-    def _add(self, operator: str, inputs: list[str], output: str, **attributes: int) -> None:
+    def _add(self, operator: str, inputs: list[str], output: str, **attributes: Any) -> None:
         self.nodes.append(helper.make_node(operator, inputs, [output], output, **attributes))

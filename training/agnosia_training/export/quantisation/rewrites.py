@@ -69,8 +69,8 @@ def scale_each_token(model: onnx.ModelProto, products: list[onnx.NodeProto]) -> 
             f"{node.name}.{part}"
             for part in ("last", "least", "sizes", "largest", "scale", "scaled", "small")
         )
-        constants = np.array([-1], np.int64), np.array(1e-12, np.float32)
-        graph.initializer.extend(map(numpy_helper.from_array, constants, (last, least)))
+        graph.initializer.append(numpy_helper.from_array(np.array([-1], np.int64), last))
+        graph.initializer.append(numpy_helper.from_array(np.array(1e-12, np.float32), least))
         node.input[0], node.output[0] = scaled, small
         nodes += [
             helper.make_node("Abs", [tokens], [sizes], sizes),

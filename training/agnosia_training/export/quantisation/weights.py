@@ -60,7 +60,7 @@ def _choose_steps(rows: Floats, *, paired: bool) -> Floats:
     for share in _SHRINKINGS:
         lost = (1 - share * whole / sizes.clip(min=share * whole)) ** 2
         errors.append((lost * squares).mean(1) + (share * whole[:, 0]) ** 2 / 12)
-    steps: Floats = whole * np.float32(_SHRINKINGS)[np.argmin(errors, 0), None]
+    steps: Floats = whole * np.array(_SHRINKINGS, np.float32)[np.argmin(errors, 0), None]
     return steps
 
 

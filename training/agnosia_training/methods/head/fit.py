@@ -25,8 +25,7 @@ from agnosia_training.methods.head.settings import HeadSettings
 from agnosia_training.methods.losses import Loss
 from agnosia_training.networks.open_set import Head, logit_count
 
-MOST_PROTOTYPES = 2048  # These two bound a fit's time and memory.
-_MOST_MIDPOINTS = 6000
+_MOST_MIDPOINTS = 6000  # It bounds a fit's time and memory.
 # These three were tuned on grouped folds of Grocery's training photos.
 _TEXTURE_WEIGHT = 0.3
 _STEPS = 12
@@ -59,7 +58,7 @@ def fit_head(
         weights = torch.cat([weights, *map(torch.full, ((len(part),) for part in made), shares)])
         inputs = torch.cat([inputs, *made])
         labels = torch.cat([labels, torch.full((len(inputs) - len(labels),), BACKGROUND)])
-    prototypes = inputs[_prototypes(weights)]
+    prototypes = inputs[_prototypes(weights, settings.most_prototypes)]
     likeness = Likeness(Whitening(spread, settings.shrinkage), prototypes, settings.sharpness)
 
     # In this basis the ridge penalty is a plain sum of squares, and float32 is precise enough.
@@ -110,10 +109,10 @@ def _midpoints(inputs: Tensor, labels: Tensor) -> Tensor:
     return (inputs[first[differ]] + inputs[second[differ]]) / 2
 
 
-def _prototypes(weights: Tensor) -> Tensor:
-    if len(weights) <= MOST_PROTOTYPES:
+def _prototypes(weights: Tensor, most: int) -> Tensor:
+    if len(weights) <= most:
         return torch.arange(len(weights))
-    return torch.multinomial(weights**2, MOST_PROTOTYPES)
+    return torch.multinomial(weights**2, most)
 
 
 class _Ridge:

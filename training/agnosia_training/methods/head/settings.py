@@ -25,6 +25,7 @@ class HeadSettings:
     half_score_count: float = 10  # With so few examples, a class's new images score half.
     closeness_power: float = 1  # 0 leaves closeness out of F.
     closeness_shrinkage: float = 0.001
+    most_prototypes: int = 2048  # It bounds a fit's time, and the head's size.
     floor: float = 0  # F's unit of no class, as a share of ξ.
 
 

@@ -37,14 +37,28 @@ class FoldHead(NamedTuple):
     classes: Indexes  # The class of each of its outputs.
     held_out: Indexes  # The images that it is to score.
 
+    def predictions(self, activations: Activations, method: Method) -> CrossFitted:
+        """Turn its activations for the held-out images into the corpus's classes."""
+        answers = CrossFitted.of(self.held_out, activations, method)
+        return replace(answers, closest=self.classes[answers.closest])
+
 
 def cross_fit(heads: list[FoldHead], embeddings: Floats, method: Method) -> CrossFitted:
     """Have each head score its held-out images."""
-    parts = []
-    for head, classes, rows in heads:
-        part = CrossFitted.of(rows, head(torch.from_numpy(embeddings[rows])), method)
-        parts.append(replace(part, closest=classes[part.closest]))
-    return CrossFitted.join(parts)
+    return CrossFitted.join(
+        [h.predictions(h.head(torch.from_numpy(embeddings[h.held_out])), method) for h in heads]
+    )
+
+
+class Heads(NamedTuple):
+    served: Head
+    without_images: list[FoldHead]
+    without_classes: list[FoldHead]
+
+    def cross_fit(self, embeddings: Floats, method: Method) -> list[CrossFitted]:
+        """Score the known images, and then, if there are enough, the classes that were left out."""
+        both = self.without_images, self.without_classes
+        return [cross_fit(heads, embeddings, method) for heads in both if heads]
 
 
 @dataclass(frozen=True)
@@ -59,6 +73,13 @@ class Validation:
     method: Method
     settings: HeadSettings
     seed: int
+
+    def on(self, embeddings: Floats, textures: Floats) -> Self:
+        """Keep the folds and the settings, for another graph's embeddings of the same images."""
+        return replace(self, embeddings=embeddings[:, None], textures=textures)
+
+    def fit_heads(self) -> Heads:
+        return Heads(self.fit_all(), self.fit_without_each_fold(), self.fit_without_each_class())
 
     def fit_all(self) -> Head:
         return self._fit_without(np.zeros(len(self.labels), bool)).head
