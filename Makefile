@@ -2,7 +2,7 @@ PYTHON ?= python3
 SERVE := .venv-serve
 DEV := .venv
 
-.PHONY: serve install test lint test-gpu test-ray digits digits-latent test-image
+.PHONY: serve install test lint speed test-gpu test-ray digits digits-latent test-image
 
 # Serves the digits, or `make serve ARGS="my-model --port 9000"`. Installs no torch.
 serve: $(SERVE)/installed
@@ -19,6 +19,10 @@ lint: $(DEV)/installed
 	$(DEV)/bin/ruff format --check .
 	$(DEV)/bin/mypy
 	$(DEV)/bin/lint-imports
+
+# Fails if INT8's gain, or an interface's share of the floor, has dropped. It needs a quiet machine.
+speed: $(DEV)/installed
+	$(DEV)/bin/python benchmarks/regressions.py
 
 # Every check that needs an NVIDIA GPU, then its agreement with the CPU and its speed beside peers.
 test-gpu: $(DEV)/installed

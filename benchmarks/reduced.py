@@ -1,32 +1,52 @@
-"""What the reduced graph costs: each bundle's test figures in fp32 and as it is served."""
+"""What INT8 and pruning cost and gain on each domain, beside the same bundle's fp32 graph."""
+
+import time
+from collections import defaultdict
+from pathlib import Path
 
 import numpy as np
 
 from agnosia import Classifier
-from common import RUNS, evaluate, print_table, train_once
-from paper_models import data_set, default_digits
-from scoring import through_the_graph
-from tasks import grocery_tasks
+from agnosia.model.bundle import Bundle
+from common import RUNS, print_table
+from suite import result
+from tasks import MULTI_CLASS, suite
 from workloads import Workload
 
-CHOICES = ("fp32", "auto")
+_TIMED = 12
+
+
+def seconds(bundle: Path, precision: str, files: list[Path]) -> float:
+    """Time one thread from file to verdict."""
+    classifier = Classifier(Bundle.load(bundle), "cpu", 1, precision)
+    times = []
+    for file in files[:_TIMED]:
+        began = time.perf_counter()
+        classifier.classify(file)
+        times.append(time.perf_counter() - began)
+    return float(np.median(times))
 
 
 def main() -> None:
-    tasks, results = grocery_tasks(), []
-    cases = [(f"Grocery, split {n}", task, RUNS / task.name) for n, task in enumerate(tasks, 1)]
-    for name, task, bundle in [*cases, ("ResNet-18, split 1", tasks[0], Workload("resnet").bundle)]:
-        train_once(bundle, task.folder(task.known, "known"))
-        both = [task.measure(*through_the_graph(bundle, task.test_files, c))[:2] for c in CHOICES]
-        results.append((name, bundle, both))
-    bundle, sets = default_digits().bundle, [data_set("mnist-test"), data_set("devanagari")]
-    runs = [evaluate(bundle, *sets, precision=choice) for choice in CHOICES]
-    both = [(run["accuracy"], run["unknown"][0]["auroc"]) for run in runs]
-    results.append(("MNIST against Devanagari", bundle, both))
-    header = ["Bundle", "Served", "Accuracy, fp32", "Accuracy", "AUROC, fp32", "AUROC"]
-    print_table(
-        header, ([n, Classifier.load(b).precision, *np.ravel(v, "F")] for n, b, v in results)
-    )
+    """The speed is beside one backbone's in fp32, which is what the peers serve."""
+    results, speeds = defaultdict(list), {}
+    for task in suite():
+        outcome = result(task, "auto", "auto")
+        results[task.domain].append(outcome)
+        if task.split == 0:
+            plain = seconds(Workload("default").bundle, "fp32", task.test_files)
+            speeds[task.domain] = (
+                f"{plain / seconds(RUNS / task.name, 'auto', task.test_files):.2f}"
+            )
+    results["Every task"] = [outcome for outcomes in results.values() for outcome in outcomes]
+    results["The six with three splits"] = [r for domain in MULTI_CLASS for r in results[domain]]
+    rows = []
+    for name, outcomes in results.items():
+        full, ours = (np.mean([each[key] for each in outcomes], 0) for key in ("fp32", "figures"))
+        rates = f"{full[3]:.1%}", f"{ours[3]:.1%}"
+        rows.append([name, full[1], ours[1], *rates, speeds.get(name, "")])
+    header = ["AUROC, fp32", "As served", "Unknown accepted, fp32", "As served", "Speed"]
+    print_table(["Domain", *header], rows)
 
 
 if __name__ == "__main__":

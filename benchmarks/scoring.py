@@ -24,7 +24,7 @@ def through_the_graph(
 ) -> tuple[np.ndarray, np.ndarray]:
     """Return each file's closest class and score."""
     classifier = Classifier.load(bundle, precision=precision)
-    if not classifier.manifest.ensemble:
+    if not classifier.has_region and not classifier.manifest.ensemble:
         backbone, head = split_at_embedding(classifier.bundle.graphs[classifier.precision])
         rule, quantised = classifier.manifest.input, classifier.precision != "fp32"
         pooled = embed(

@@ -17,14 +17,16 @@ from tasks import MULTI_CLASS, Task, suite
 FIGURES = ["Accuracy", "AUROC", "Known rejected", "Unknown accepted", "Unrelated accepted"]
 
 
-def served(task: Task, bundle: Path) -> dict:
+def served(task: Task, bundle: Path, precision: str = "auto") -> dict:
     """Return the `FIGURES` of a bundle at its own threshold, and what it is made of."""
-    classifier, truth = Classifier.load(bundle), task.labels(task.test_files)
-    closest, scores = through_the_graph(bundle, task.test_files + task.unrelated_files)
+    classifier, truth = Classifier.load(bundle, precision=precision), task.labels(task.test_files)
+    closest, scores = through_the_graph(bundle, task.test_files + task.unrelated_files, precision)
     kept, unrelated = np.split(accepted(scores, classifier.calibration.threshold), [len(truth)])
     quality = task.measure(closest[: len(truth)], scores[: len(truth)])[:2]
     rates = (~kept)[truth >= 0], kept[truth < 0], unrelated
-    kind = "two backbones" if "+" in classifier.manifest.backbone else classifier.precision
+    two = "+" in classifier.manifest.backbone
+    recipe = "local novelty" if classifier.has_heat_map else "two backbones" * two
+    kind = f"{recipe} {classifier.precision}".strip()
     return {"figures": [*quality, *map(np.mean, rates)], "served": kind}
 
 
@@ -40,6 +42,8 @@ def result(task: Task, who: str, precision: str) -> dict:
             known = task.folder(task.known, "known")
             train_once(bundle, known, "--precision", precision, env=environment)
             outcome = served(task, bundle)
+            if who == "auto":
+                outcome["fp32"] = served(task, bundle, "fp32")["figures"]
         file.write_text(json.dumps(outcome))
     return json.loads(file.read_text())
 

@@ -1,15 +1,19 @@
-"""The time and memory that `agnosia train` takes on photos, with an empty cache."""
+"""The time and memory that `agnosia train` takes on photos, with an empty cache.
+
+It then adds a class of 30 photos, and trains again.
+"""
 
 import argparse
 import resource
 import shutil
+from pathlib import Path
 
 import numpy as np
 from PIL import Image, ImageEnhance
 
 from agnosia import Classifier
 from common import RUNS, print_table, train_once
-from tasks import suite
+from tasks import Task, suite
 
 
 def timing(domain: str, counts: list[int]) -> None:
@@ -32,13 +36,30 @@ def timing(domain: str, counts: list[int]) -> None:
                 photo.save(folder / "photos" / file.parent.name / f"{number}.jpg", quality=90)
         shutil.rmtree(folder / "cache", ignore_errors=True)
         (folder / "bundle.json").unlink(missing_ok=True)
-        run = train_once(
-            folder / "bundle", folder / "photos", env={"AGNOSIA_CACHE": str(folder / "cache")}
-        )
+        run = train_cached(folder)
         backbone = Classifier.load(folder / "bundle").manifest.backbone
         peak = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss >> 10
-        rows.append([count, backbone, round(run["seconds"]), peak])
-    print_table(["Photos", "Backbone", "Seconds", "Peak MiB"], rows)
+        size = sum(file.stat().st_size for file in (folder / "bundle").glob("*.*")) // 10**6
+        again = with_another_class(task, folder) if len(task.known) > 1 else ""
+        rows.append([count, backbone, round(run["seconds"]), peak, size, again])
+    print_table(["Photos", "Backbone", "Seconds", "Peak MiB", "Bundle, MB", "Adding a class"], rows)
+
+
+def with_another_class(task: Task, folder: Path) -> int:
+    added = folder / "photos" / task.unknown[0]
+    added.mkdir()
+    for file in task.files("train", task.unknown[:1], 30):
+        shutil.copy(file, added)
+    (folder / "bundle.json").unlink()
+    try:
+        return round(train_cached(folder)["seconds"])
+    finally:
+        shutil.rmtree(added)
+
+
+def train_cached(folder: Path) -> dict:
+    cache = {"AGNOSIA_CACHE": str(folder / "cache")}
+    return train_once(folder / "bundle", folder / "photos", env=cache)
 
 
 if __name__ == "__main__":

@@ -15,10 +15,10 @@ from agnosia import Classifier
 from agnosia.imaging.decoding import decode_all
 from agnosia.model.bundle import Bundle, digits_path
 from agnosia.system.hardware import cores
-from common import RUNS, data, train_once, unpacked
+from common import RUNS, data, train_once
 
-WORKLOADS = ("resnet", "resnet-12mp", "default", "digits")
-_SIZES = {"resnet": (500, 375), "default": (500, 375), "resnet-12mp": (4000, 3000)}
+WORKLOADS = ("resnet", "resnet-12mp", "default", "default-unknown", "digits")
+_PHOTO_SIZE, _LARGE_SIZE = (500, 375), (4000, 3000)
 
 
 class Floor(NamedTuple):
@@ -45,12 +45,17 @@ class Workload:
 
     @cached_property
     def files(self) -> list[Path]:
-        """Test images of MNIST as PNG, or of Grocery as JPEG, enlarged with a camera's grain."""
-        size = _SIZES.get(self.name)
-        folder = RUNS / "data" / ("speed-{}x{}".format(*size) if size else "speed-digits")
+        """Test images of MNIST as PNG, or of Grocery as JPEG, enlarged with a camera's grain.
+
+        Nine photos in ten show a known class, except for `default-unknown`, where none does.
+        """
+        size = _LARGE_SIZE if self.name == "resnet-12mp" else _PHOTO_SIZE
+        known = 0 if self.name == "default-unknown" else 0.9
+        name = "digits" if self.name == "digits" else f"{size[0]}x{size[1]}-{known}"
+        folder = RUNS / "data" / f"speed-{name}"
         if not folder.exists():
             (partial := folder.with_suffix(".partial")).mkdir(parents=True, exist_ok=True)
-            _save_photos(partial, size) if size else _save_digits(partial)
+            _save_digits(partial) if self.name == "digits" else _save_photos(partial, size, known)
             partial.rename(folder)
         return sorted(folder.iterdir())
 
@@ -95,10 +100,14 @@ def _save_digits(folder: Path) -> None:
         Image.fromarray(image).save(folder / f"{number:04}.png")
 
 
-def _save_photos(folder: Path, size: tuple[int, int]) -> None:
-    random, large = np.random.default_rng(0), size[0] > 1000
-    files = sorted(unpacked("grocery").glob("grocery/test/*/*"))
-    for number, file in enumerate(random.permutation(files)[: 12 if large else 200]):
+def _save_photos(folder: Path, size: tuple[int, int], known_share: float) -> None:
+    from tasks import grocery_tasks
+
+    random, large, task = np.random.default_rng(0), size == _LARGE_SIZE, grocery_tasks()[0]
+    count = 12 if large else 200
+    known, unknown = (random.permutation(task.files("test", c)) for c in (task.known, task.unknown))
+    files = [*known[: round(known_share * count)], *unknown][:count]
+    for number, file in enumerate(random.permutation(files)):
         with Image.open(file) as image:
             pixels = np.asarray(image.convert("RGB").resize(size, Image.Resampling.BICUBIC))
         grain = random.integers(-5, 6, (*pixels.shape[:2], 1), np.int16) if large else np.int16(0)
