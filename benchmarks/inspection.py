@@ -9,7 +9,7 @@ import time
 from pathlib import Path
 
 import numpy as np
-from PIL import Image
+from PIL import Image, ImageDraw
 
 from agnosia import Classifier
 from agnosia.evaluation.metrics import auroc
@@ -20,6 +20,7 @@ from tasks import Task, suite
 
 ANOMALIB = "anomalib==2.9.0"
 _TIMED = 12
+_DIAMETERS = 4, 8, 16, 32
 _TRAINING_FRAMES, _TEST_FRAMES = 20, 25  # Of each state.
 
 
@@ -90,6 +91,24 @@ def parts() -> None:
     print_table(["Domain", "Model", *header], rows)
 
 
+def sizes() -> None:
+    """Halve the brightness of a disc near the middle of some good test images."""
+    rows, random = [], np.random.default_rng(0)
+    for task in suite(["tiles", "leaves"]):
+        train_once(bundle := RUNS / task.name, task.folder(task.known, "known"))
+        classifier, files = Classifier.load(bundle), task.files("test", task.known, 25)
+        rows.append([task.domain])
+        for diameter in _DIAMETERS:
+            images = [Image.open(file).convert("RGB") for file in files]
+            for image in images:
+                scale = (image.width * image.height / classifier.manifest.input.pixel_count) ** 0.5
+                disc, centre = Image.new("L", image.size), random.uniform(0.35, 0.65, 2)
+                ImageDraw.Draw(disc).circle([*centre * image.size], scale * diameter / 2, 128)
+                image.paste("black", mask=disc)
+            rows[-1].append(f"{np.mean([v.unknown for v in classifier.classify_many(images)]):.0%}")
+    print_table(["Caught, by diameter in the input's pixels", *_DIAMETERS], rows)
+
+
 def cameras() -> None:
     """Each view is a VOC test photo, and the things in it are test photos of `objects`."""
     voc = unpacked("voc2007-subset") / "VOCdevkit/VOC2007"
@@ -118,5 +137,5 @@ def cameras() -> None:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("part", choices=["parts", "cameras"])
-    {"parts": parts, "cameras": cameras}[parser.parse_args().part]()
+    parser.add_argument("part", choices=["parts", "sizes", "cameras"])
+    {"parts": parts, "sizes": sizes, "cameras": cameras}[parser.parse_args().part]()

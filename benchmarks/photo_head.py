@@ -35,7 +35,7 @@ RULE = InputRule(size=pretrained.DEFAULT_SIZE, channels=3)
 ALTERNATIVES = {
     "The default": lambda chosen: chosen,
     "No closeness": lambda chosen: replace(chosen, closeness_power=0, floor=0),
-    "The settings for regions": lambda _: LIKENESS_ONLY,
+    "The other methods' settings": lambda _: LIKENESS_ONLY,
     "Always as for narrow classes": lambda _: HeadSettings(),
     "Always as for broad classes": lambda chosen: replace(chosen, closeness_power=5, floor=1),
     "Shrinkage .005": lambda chosen: replace(chosen, shrinkage=0.005),

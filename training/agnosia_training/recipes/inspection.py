@@ -36,7 +36,7 @@ from agnosia_training.recipes.cross_fitting import (
 )
 from agnosia_training.recipes.job import Job, Trained
 
-_HEAD_PROTOTYPES = 1024  # With the bound on the memory, it keeps a bundle under 150 MB.
+_HEAD_PROTOTYPES = 768  # With the bound on the memory, it keeps a bundle under 150 MB.
 
 
 @dataclass(frozen=True)

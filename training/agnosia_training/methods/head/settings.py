@@ -29,8 +29,7 @@ class HeadSettings:
     floor: float = 0  # F's unit of no class, as a share of ξ.
 
 
-# For scores that are a probability, which a long F would saturate, and for regions of a photo,
-# whose distance from their class depends on what surrounds them. Tuned on Grocery.
+# For scores that are a probability, which a long F would saturate. Tuned on Grocery.
 LIKENESS_ONLY = HeadSettings(
     xi=6, shrinkage=0.005, midpoint_weight=0.1, half_score_count=5, closeness_power=0
 )
