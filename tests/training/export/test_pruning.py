@@ -64,7 +64,7 @@ def test_a_pruned_graph_serves_only_at_the_same_quality(tmp_path, capsys, monkey
     if spoilt:
         prune = pruning.prune
         monkeypatch.setattr(pruning, "prune", lambda *a: prune(*a[:2], a[2] * 0))
-        monkeypatch.setattr(pruning, "_KEPT", 0)
+    monkeypatch.setattr(pruning, "_KEPT", 0 if spoilt else 0.95)  # Far from the check's limits.
     model, summary = fit(root, precision="auto", device="cpu")
     assert model.precision == "int8"
     assert ("Pruning: not used" in capsys.readouterr().err) == spoilt
