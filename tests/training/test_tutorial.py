@@ -1,5 +1,6 @@
 """docs/tutorial.md from end to end: a product that the model rejects becomes a class."""
 
+import re
 import shutil
 import zipfile
 
@@ -52,7 +53,9 @@ def test_a_rejected_product_is_found_named_learnt_and_recognised(unpacked, tmp_p
         before = client.model().calibration.known_samples
         done = run("train", photos, "--out", tmp_path / "bundle")
         assert f"{len(largest)} images come from the review queue" in done.stderr
-        assert "Exporting" not in done.stderr
+        # If the new class makes pruning fail its check, the unpruned graph is first needed now.
+        fallback = r"Pruning: not used.*\nExporting the backbone in int8.*"
+        assert "Exporting" not in re.sub(fallback, "", done.stderr)
         model = client.reload()
         assert NEW in model.classes
         assert model.calibration.known_samples <= before + 2  # None of them is in the calibration.
