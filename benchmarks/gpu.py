@@ -12,8 +12,9 @@ from common import print_table
 from servers import PEERS, agnosia, peer
 from workloads import WORKLOADS, Workload
 
-_CONNECTIONS = 64  # Two full batches.
-_PEER_BATCH = 32
+_CONNECTIONS = 128
+# What a peer's workers can fill from those connections. Plain FastAPI does not batch.
+_PEER_BATCHES = {"FastAPI": 1, "LitServe": 8, "mosec": 32, "BentoML": 8}
 _LEAST_AGREEMENT = 0.98
 _GOAL = 2
 
@@ -43,7 +44,8 @@ def speed(work: Workload, given: argparse.Namespace) -> list:
         v.closest for v in Classifier.load(work.bundle, "cpu").classify_many(work.files[:8])
     ]
     starters = {"Agnosia": agnosia(work.bundle, given.device)}
-    starters |= {name: peer(name, work, given.device, _PEER_BATCH, False) for name in given.peers}
+    for name in given.peers:
+        starters[name] = peer(name, work, given.device, _PEER_BATCHES[name], same=False)
     rates = {}
     for name, starter in starters.items():
         with starter as running:  # One at a time, so that each has the card's whole memory.
@@ -52,6 +54,7 @@ def speed(work: Workload, given: argparse.Namespace) -> list:
                 running.measure(work.files, _CONNECTIONS, seconds)
             load = running.loads[_CONNECTIONS][-1]
             rates[name] = max(load.rate - load.errors / given.seconds, 0)
+            print(f"{work.name}, {name}: {rates[name]:,.0f} images/s, p99 {load.p99:,.0f} ms")
     ours, best = rates.pop("Agnosia"), max(rates, key=rates.get)
     return [work.name, f"{ours:,.0f}", f"{best}: {rates[best]:,.0f}", f"{ours / rates[best]:.2f}"]
 

@@ -96,7 +96,7 @@ def peers_python(device: str) -> Path:
 def peer(name: str, work: Workload, device: str, batch: int, same: bool) -> Iterator[Running]:
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
-    workers = cores() if device == "cpu" else min(cores(), 4)  # Each holds a CUDA context.
+    workers = cores() if device == "cpu" else min(cores(), 8)  # Each holds a CUDA context.
     settings = {"BUNDLE": work.bundle, "PORT": port, "WORKERS": workers, "BATCH": batch}
     settings |= {"DEVICE": device, "SAME": "1" if same else ""}
     command = [peers_python(device), FOLDER / f"with_{name.lower()}.py"]
