@@ -1,5 +1,5 @@
-# Any Debian-like image with Python 3.11 or newer, and its venv module, will do.
-ARG BASE=python:3.12-slim
+# Any Debian-like image with Python 3.14, and its venv module, will do.
+ARG BASE=python:3.14-slim
 
 FROM ${BASE} AS build
 WORKDIR /src

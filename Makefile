@@ -1,4 +1,4 @@
-PYTHON ?= python3
+PYTHON ?= python$(shell cat .python-version)
 SERVE := .venv-serve
 DEV := .venv
 
@@ -41,12 +41,12 @@ digits digits-latent: $(DEV)/installed
 test-image:
 	deploy/test-image.sh
 
-$(SERVE)/installed: pyproject.toml
+$(SERVE)/installed: pyproject.toml .python-version
 	$(PYTHON) -m venv $(SERVE)
 	$(SERVE)/bin/pip install --quiet --editable .
 	touch $@
 
-$(DEV)/installed: pyproject.toml
+$(DEV)/installed: pyproject.toml .python-version
 	$(PYTHON) -m venv $(DEV)
 	$(DEV)/bin/pip install --quiet --editable '.[train,postgres,ray,dev]'
 	touch $@

@@ -45,7 +45,7 @@ def run_recipe(files: Files, options: Options, job: Job) -> Trained:
             "without --ensemble."
         )
     side, grey = _probe(files)
-    typical = np.median(list(Counter(sample.label for sample in files.known).values()))
+    typical = float(np.median([*Counter(sample.label for sample in files.known).values()]))
     many_small = side <= _SMALL_SIDE and typical >= _MANY_IMAGES and not options.fine_tune
     target = HoldOutTarget(options.max_false_reject, options.confidence)
     name = _network_from_scratch(options, many_small and not options.local_novelty)

@@ -94,5 +94,5 @@ def _look_like_masks(files: Sequence[File]) -> bool:
         except ImageError:
             continue
         commonest = np.sort(image.convert("L").histogram())[-6:]
-        flat.append(commonest.sum() >= 0.85 * image.width * image.height)
+        flat.append(int(commonest.sum()) >= 0.85 * image.width * image.height)
     return 2 * sum(flat) > len(flat)

@@ -66,7 +66,7 @@ class RegionLearning:
             covered = functional.avg_pool2d(torch.from_numpy(cover)[None], REGION_SIDE).flatten()
             inside = covered > _LEAST_COVER
             changed = (flawed - good)[inside, 0].norm(dim=1).argsort(descending=True)
-            kept = random.permutation(len(good))[: _REGIONS_A_FOLD // len(rows)]
+            kept = random.permutation(len(good))[: _REGIONS_A_FOLD // len(rows)].tolist()
             return good[kept], flawed[inside][changed[:_FLAWED_REGIONS]]
 
         good, flawed = map(torch.cat, zip(*self._each(rows, both_kinds), strict=True))

@@ -35,7 +35,7 @@ def survey(known: Sequence[Sample], rule: InputRule) -> Survey:
     """`rule` gives the area of interest, and the brightness of deep images."""
     small = rule.changed(size=_THUMBNAIL_SIDE, channels=1)
     classes = defaultdict(list)
-    for row in np.random.default_rng(0).permutation(len(known)):
+    for row in np.random.default_rng(0).permutation(len(known)).tolist():
         classes[known[row].label].append(known[row])
     each = max(_SURVEYED // len(classes), _PER_CLASS)
     readable, aspects, likenesses = [], [], []

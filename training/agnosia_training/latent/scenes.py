@@ -73,7 +73,8 @@ def _texture(
     share = random.uniform(0.15, 0.5)
     corner = random.uniform(0, 1 - share, 2)
     detail = min(int(random.choice([48, 96, 192])), max(size))
-    piece = cut(photos[int(random.integers(len(photos)))], np.r_[corner, corner + share], detail)
+    box = np.r_[corner, corner + share].astype(np.float32)
+    piece = cut(photos[int(random.integers(len(photos)))], box, detail)
     colours = random.normal(0, 0.4, (3, 3)) * random.random() + random.normal(0, 0.4)
     mean = random.normal(random.uniform(40, 210), 25 * random.random(), 3)
     offsets = mean - colours @ np.asarray(piece.resize((1, 1), Image.Resampling.BOX))[0, 0]
@@ -83,8 +84,8 @@ def _texture(
 
 def _sides(share: float, spread: float, random: np.random.Generator) -> Floats:
     """Return the width and height of a box with the area of a square of that side."""
-    sides: Floats = (share * np.exp(random.normal(0, spread) * np.array([1, -1]))).clip(max=0.95)
-    return sides
+    sides = share * np.exp(random.normal(0, spread) * np.array([1, -1]))
+    return sides.clip(max=0.95).astype(np.float32)
 
 
 def _free_box(taken: Floats, random: np.random.Generator) -> Floats:

@@ -47,7 +47,7 @@ class Looking:
             rows = np.flatnonzero(folds == fold)
             finder = finders.finder(None if fold == NO_FOLD else torch.from_numpy(rows))
             for block in np.array_split(rows, len(rows) // 256 + 1):
-                boxes[block] = finder(self.unpack(packed[block].astype(np.float32)))
+                boxes[block.tolist()] = finder(self.unpack(packed[block].astype(np.float32)))
 
         def region(row: int) -> Pixels:
             image = to_images(torch.tensor(self._pixels(row)[None]))
@@ -65,7 +65,7 @@ class Looking:
 
         def scene(number: int) -> Pixels:
             ground = scenes.make_ground([*things.values()], side, generators[number])
-            shown = [things[row] for row in rows[number]]
+            shown = [things[row] for row in rows[number].tolist()]
             picture, found = scenes.make_scene(shown, ground, generators[number])
             places[number] = torch.from_numpy(found)
             return np.asarray(picture).repeat(factor, 0).repeat(factor, 1)

@@ -25,7 +25,7 @@ class ShortcutProtocol(HttpToolsProtocol):
         self._parsing = False
         self._begun: tuple[RequestResponseCycle, Any] | None = None
 
-    def data_received(self, data: bytes) -> None:
+    def data_received(self, data: bytes | memoryview) -> None:
         self._parsing = True
         try:
             super().data_received(data)

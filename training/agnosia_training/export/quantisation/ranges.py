@@ -93,8 +93,8 @@ def _least_error(values: Floats, *, keep_low: bool) -> Bounds:
     """Weigh the squared errors of clipping against those of rounding."""
     counts, edges = np.histogram(values, 1024)
     centres, shares = (edges[1:] + edges[:-1]) / 2, np.linspace(0.3, 1, 15)
-    lows = min(edges[0], 0) * (shares[-1:] if keep_low else shares)
-    highs = max(edges[-1], 1e-6) * shares
+    lows = edges[0].clip(max=0) * (shares[-1:] if keep_low else shares)
+    highs = edges[-1].clip(min=1e-6) * shares
     below = (lows[:, None] - centres).clip(min=0) ** 2 @ counts
     above = (centres - highs[:, None]).clip(min=0) ** 2 @ counts
     rounding = len(values) * ((highs - lows[:, None]) / 255) ** 2 / 12

@@ -56,7 +56,7 @@ def _lead_of_another_class(validation: Validation) -> tuple[Floats, Indexes]:
         embeddings = torch.from_numpy(validation.embeddings[rows, 0])
         features[np.ix_(rows, classes)] = head(embeddings).features.numpy()
     labelled = features[np.arange(len(labels)), labels]
-    usual = max(np.median(labelled[held_out]), 1e-6)
+    usual = max(float(np.median(labelled[held_out])), 1e-6)
     return (features.max(1) - labelled) / usual, features.argmax(1)
 
 
