@@ -198,7 +198,9 @@ class Experiment:
 
 def mean_precision(scores: np.ndarray, truth: np.ndarray) -> float:
     present = (truth > 0).any(0)
-    return float(np.mean([*map(average_precision, scores.T[present], truth.T[present])]))
+    return float(
+        np.mean([*map(average_precision, scores.T[present], truth.T[present], strict=True)])
+    )
 
 
 def accuracy(scores: np.ndarray, truth: np.ndarray) -> float:

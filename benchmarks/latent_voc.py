@@ -95,7 +95,7 @@ class Experiment:
             torch.stack([pool(s) for s in scores]).numpy(),
             self.truth(self.test).numpy(),
         )
-        return float(np.mean([*map(average_precision, pooled.T, truth.T)]))
+        return float(np.mean([*map(average_precision, pooled.T, truth.T, strict=True)]))
 
     def pointing(self, choose: Callable[[int, int], np.ndarray]) -> float:
         """Over each class in each photo, how often is the box's centre in a true box of it?"""

@@ -65,7 +65,7 @@ def table_2(rows: list[tuple[str, models.Model, bool]]) -> None:
         for name, model, scaled in rows:
             ours = map(figure, model.against(unknown, scaled=scaled)["ccr_at_fpr"].values())
             theirs = [f" ({value})" for value in next(papers, "").split()] or [""] * len(RATES)
-            lines.append([name, *map(str.__add__, ours, theirs)])
+            lines.append([name, *map(str.__add__, ours, theirs, strict=True)])
         print_table([unknown, *(f"FPR {rate}" for rate in RATES)], lines)
     print_table(
         ["Model", "Accuracy"], ([name, figure(m.evaluation["accuracy"])] for name, m, _ in rows)
@@ -94,7 +94,7 @@ def lenet(full: bool, figures: Path) -> None:
         ours = (
             f"{v.mean():.2f} ± {v.std():.2f}" for v in (*entropies, *(s["magnitude"] for s in sets))
         )
-        lines.append([method, *map("{} ({})".format, ours, theirs)])
+        lines.append([method, *map("{} ({})".format, ours, theirs, strict=True)])
     print_table(["Method", "Known entropy", "Unknown entropy", "Known ‖F‖", "Unknown ‖F‖"], lines)
 
     figures.mkdir(parents=True, exist_ok=True)

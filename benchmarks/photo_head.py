@@ -63,7 +63,7 @@ class Fitted:
         self.threshold = calibrate(samples, Target(max_false_reject=rate)).threshold
 
     @classmethod
-    def of(cls, task: Task, background: list[Path] = ()) -> "Fitted":
+    def of(cls, task: Task, background: list[Path] = ()) -> Fitted:
         return cls(task.train_files, [file.parent.name for file in task.train_files], background)
 
     def answers(self, files: list[Path]) -> tuple[np.ndarray, np.ndarray]:

@@ -87,7 +87,7 @@ class Soak:
             status, verdict = await self.send(
                 f"POST /models/{model.name}/classify", BAD[number % 3] if bad else self.good[number]
             )
-        except (OSError, EOFError):
+        except OSError, EOFError:
             self.broken.append((began, time.monotonic()))
             return
         self.counts[status] += 1

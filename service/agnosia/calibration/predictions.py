@@ -44,7 +44,7 @@ class Predictions:
         product: Floats = np.prod(factors, 0)
         return product
 
-    def with_samples(self, samples: list[Sample], sketches: Floats) -> "Scored":
+    def with_samples(self, samples: list[Sample], sketches: Floats) -> Scored:
         return Scored(self.closest, self.probability, self.magnitude, self.score, samples, sketches)
 
     def _columns(self) -> list[Any]:

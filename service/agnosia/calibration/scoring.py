@@ -94,7 +94,7 @@ def score_for_calibration(
         )
 
     sets = score_sets(manifest, [*engines.values()], known, [unknown], left_out, advance)
-    by_graph = dict(zip(engines, map(scores, *map(distinct, sets)), strict=True))
+    by_graph = dict(zip(engines, map(scores, *map(distinct, sets), strict=True), strict=True))
     if classifier.has_unrun_fp16:  # A CPU would compute it in float32, and so only repeat fp32.
         by_graph["fp16"] = by_graph["fp32"]
     return by_graph, left_out

@@ -8,7 +8,7 @@ from datetime import UTC, datetime
 from email.utils import parsedate_to_datetime
 from functools import wraps
 from itertools import count
-from typing import Any, Concatenate, ParamSpec, Self, TypeVar
+from typing import Any, Concatenate, Self
 
 import httpx
 
@@ -18,15 +18,13 @@ from agnosia.errors import ImageError, ServiceError
 
 __all__ = ["AsyncClient", "Client"]
 
-P = ParamSpec("P")
-T = TypeVar("T")
 
 _LONGEST_WAIT_SECONDS = 60
 
 
-def _blocking(describe: Callable[P, Call[T]]) -> Callable[Concatenate["Client", P], T]:
+def _blocking[**P, T](describe: Callable[P, Call[T]]) -> Callable[Concatenate[Client, P], T]:
     @wraps(describe)
-    def method(client: "Client", /, *args: P.args, **kwargs: P.kwargs) -> T:
+    def method(client: Client, /, *args: P.args, **kwargs: P.kwargs) -> T:
         with _sending(call := describe(*args, **kwargs)):
             for attempt in count():
                 response = client.http.request(
@@ -40,11 +38,11 @@ def _blocking(describe: Callable[P, Call[T]]) -> Callable[Concatenate["Client", 
     return method
 
 
-def _awaited(
+def _awaited[**P, T](
     describe: Callable[P, Call[T]],
-) -> Callable[Concatenate["AsyncClient", P], Coroutine[Any, Any, T]]:
+) -> Callable[Concatenate[AsyncClient, P], Coroutine[Any, Any, T]]:
     @wraps(describe)
-    async def method(client: "AsyncClient", /, *args: P.args, **kwargs: P.kwargs) -> T:
+    async def method(client: AsyncClient, /, *args: P.args, **kwargs: P.kwargs) -> T:
         call = await asyncio.to_thread(describe, *args, **kwargs)  # It reads files.
         with _sending(call):
             for attempt in count():
@@ -161,7 +159,7 @@ def _options(url: str, token: str | None, options: dict[str, Any]) -> dict[str, 
 
 
 @contextmanager
-def _sending(call: Call[T]) -> Iterator[None]:
+def _sending[T](call: Call[T]) -> Iterator[None]:
     with ExitStack() as files:
         for file in call.temporary:
             files.enter_context(file)
@@ -182,12 +180,12 @@ def _retry_after(response: httpx.Response) -> float | None:
             if text.isdigit()
             else (parsedate_to_datetime(text) - datetime.now(UTC)).total_seconds()
         )
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         return None
     return max(seconds, 0) if seconds <= _LONGEST_WAIT_SECONDS else None
 
 
-def _result(call: Call[T], response: httpx.Response) -> T:
+def _result[T](call: Call[T], response: httpx.Response) -> T:
     if response.is_success:
         return call.read(response)
     status, ours = response.status_code, response.content.startswith(b'{"error"')

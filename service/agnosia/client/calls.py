@@ -7,7 +7,7 @@ import zipfile
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import IO, Any, Generic, TypeVar
+from typing import IO, Any
 from urllib.parse import quote
 
 import httpx
@@ -26,14 +26,13 @@ from agnosia.schemas.stats import Stats, TradeOff
 from agnosia.schemas.status import Model
 from agnosia.schemas.verdict import Verdict
 
-T = TypeVar("T")
 Samples = str | os.PathLike[str] | Iterable[Source]
 
 _PNG_MODES = ("1", "L", "LA", "P", "RGB", "RGBA", "I;16")
 
 
 @dataclass(frozen=True)
-class Call(Generic[T]):
+class Call[T]:
     method: str
     path: str
     read: Callable[[httpx.Response], T]
@@ -149,7 +148,7 @@ def export() -> Call[bytes]:
     return Call("GET", "/admin/review/export", httpx.Response.read)
 
 
-def _as(kind: type[T]) -> Callable[[httpx.Response], T]:
+def _as[T](kind: type[T]) -> Callable[[httpx.Response], T]:
     return lambda response: TypeAdapter(kind).validate_json(response.content)
 
 

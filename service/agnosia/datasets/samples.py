@@ -33,7 +33,7 @@ class Sample:
         """Tell whether the review queue exported it. It then scored low, and is no fair sample."""
         return REVIEW_MARK in self.name and REVIEW_MARK in self.file_name
 
-    def labelled(self, label: str | None, folder: str | None = None) -> "Sample":
+    def labelled(self, label: str | None, folder: str | None = None) -> Sample:
         return Sample(self.name, self.source, label, self.folder if folder is None else folder)
 
     def capture_time(self) -> str | None:

@@ -49,10 +49,10 @@ class Folder:
     base: str
     images: list[File] = field(default_factory=list)
     others: dict[File, str] = field(default_factory=dict)
-    folders: list["Folder"] = field(default_factory=list)
+    folders: list[Folder] = field(default_factory=list)
     zipped: bool = False
 
-    def walk(self, path: tuple[str, ...] = ()) -> Iterator[tuple[tuple[str, ...], "Folder"]]:
+    def walk(self, path: tuple[str, ...] = ()) -> Iterator[tuple[tuple[str, ...], Folder]]:
         """Yield this folder and all below it, each after the names that lead to it."""
         yield path, self
         for folder in self.folders:

@@ -108,7 +108,7 @@ class _Judged:
     labels: NDArray[np.object_]
 
     @classmethod
-    def of(cls, classifier: Classifier, scored: Scored) -> "_Judged":
+    def of(cls, classifier: Classifier, scored: Scored) -> _Judged:
         closest = np.array(classifier.classes, object)[scored.closest]
         rejected = ~accepted(scored.score, classifier.calibration.threshold)
         return cls(

@@ -34,7 +34,9 @@ def as_lines(result: Comparison) -> Iterator[str]:
     for table in _tables(result):
         widths = [max(map(len, column)) for column in zip(table.header, *table.rows, strict=True)]
         for name, *cells in (table.header, *table.rows):
-            yield "  ".join([name.ljust(widths[0]), *map(str.rjust, cells, widths[1:])])
+            yield "  ".join(
+                [name.ljust(widths[0]), *map(str.rjust, cells, widths[1:], strict=True)]
+            )
         yield ""
     for effect, title in _EFFECTS.items():
         if changes := [change for change in result.changed if change.effect == effect]:

@@ -38,7 +38,7 @@ class DeepImage:
     high_bytes: Image.Image | None = None  # What Pillow makes of a 16-bit colour file.
 
     @classmethod
-    def of_array(cls, values: NDArray[Any]) -> "DeepImage":
+    def of_array(cls, values: NDArray[Any]) -> DeepImage:
         return cls((values.shape[1], values.shape[0]), lambda top, bottom: values[top:bottom])
 
     @property

@@ -18,7 +18,7 @@ class Cut(NamedTuple):
     orientation: int
 
     @classmethod
-    def of(cls, stored_size: Size, orientation: int, area: Area | None) -> "Cut":
+    def of(cls, stored_size: Size, orientation: int, area: Area | None) -> Cut:
         size = stored_size[::-1] if orientation > 4 else stored_size
         return cls(size, pixel_box(area, size) if area else (0, 0, *size), orientation)
 

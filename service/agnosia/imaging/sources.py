@@ -66,7 +66,7 @@ def if_tiny(source: Source) -> Source | None:
         if isinstance(source, bytearray) or source.size > TINY_BYTES:
             return None
         return if_tiny(source.read_bytes())
-    except (OSError, ValueError, AttributeError, ImageError):  # The decoder will name the cause.
+    except OSError, ValueError, AttributeError, ImageError:  # The decoder will name the cause.
         return None
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 from agnosia.errors import ImageError
 from agnosia.imaging.decoding import Decoded, Pixels, decode_each, decode_tiny, stack
@@ -10,8 +10,6 @@ from agnosia.imaging.sources import Source
 from agnosia.model.engine import Engine, Outputs
 from agnosia.schemas.area import Area
 from agnosia.system.parallel import chunks, map_in_order
-
-R = TypeVar("R")
 
 
 class Batch(NamedTuple):
@@ -23,7 +21,7 @@ class Batch(NamedTuple):
     outputs: list[Outputs]  # One for each engine.
 
 
-def map_batches(
+def map_batches[R](
     finish: Callable[[Batch], R],
     sources: Iterable[Source],
     engines: Sequence[Engine],

@@ -37,7 +37,7 @@ class Graph(BaseModel):
     stale: bool = False  # It missed the bundle's last calibration, so it is not served.
 
     @classmethod
-    def describe(cls, graph: bytes, calibration: Calibration, samples: SampleScores) -> "Graph":
+    def describe(cls, graph: bytes, calibration: Calibration, samples: SampleScores) -> Graph:
         sha256 = hashlib.sha256(graph).hexdigest()
         file = f"graph-{sha256[:12]}.onnx"
         return cls(file=file, sha256=sha256, calibration=calibration, samples=samples)
@@ -99,14 +99,14 @@ class Bundle:
         return self.manifest.input.pixel_count <= 64 * 64 and len(self.graphs["fp32"]) <= 2 * 2**20
 
     @classmethod
-    def load(cls, path: Path) -> "Bundle":
+    def load(cls, path: Path) -> Bundle:
         """Read and verify a bundle, after any save that is under way."""
         with cls.loading(path) as bundle:
             return cls(bundle.manifest, dict(bundle.graphs))
 
     @staticmethod
     @contextmanager
-    def loading(path: Path) -> Iterator["Bundle"]:
+    def loading(path: Path) -> Iterator[Bundle]:
         """Yield a bundle while threads read and verify its graphs. The block's end waits for all.
 
         So a model can start on one graph while the others are checked.
@@ -123,7 +123,7 @@ class Bundle:
                 outgoing = _stored_files(path)
             bundle_folder.replace_files(path, files, None if outgoing == files else outgoing)
 
-    def save_over(self, original: "Bundle", path: Path) -> None:
+    def save_over(self, original: Bundle, path: Path) -> None:
         """Write a changed copy of `original`, unless someone else has replaced that meanwhile."""
         with _writing(path):
             if read_manifest(path).model_dump_json() != original.manifest.model_dump_json():
@@ -141,7 +141,7 @@ class Bundle:
     def _graph_files(self) -> Files:
         return {entry.file: self.graphs[key] for key, entry in self.manifest.graphs.items()}
 
-    def recalibrated(self, calibrations: Calibrations, samples: ScoresByGraph) -> "Bundle":
+    def recalibrated(self, calibrations: Calibrations, samples: ScoresByGraph) -> Bundle:
         """Set each graph's threshold. A graph without a new one goes stale."""
         graphs = {
             key: graph.model_copy(

@@ -33,7 +33,7 @@ def verdicts(
         accepted(outputs.score, threshold).tolist(),
         [None] * len(images)
         if outputs.region is None
-        else map(locate_region, outputs.region, images),
+        else map(locate_region, outputs.region, images, strict=True),
         strict=True,
     )
     classes = manifest.classes

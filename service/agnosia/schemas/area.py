@@ -20,7 +20,7 @@ def parse_area(given: str | Sequence[float], *, allow_pixels: bool = False) -> A
     try:
         parts = given.strip("()[] ").split(",") if isinstance(given, str) else given
         area = left, top, right, bottom = tuple(map(float, parts))
-    except (TypeError, ValueError, OverflowError):
+    except TypeError, ValueError, OverflowError:
         raise DataError(f"The area is not four numbers with commas between them. {form}") from None
     if not all(0 <= edge < math.inf for edge in area):
         raise DataError(f"The area has an edge that is negative or not finite. {form}")

@@ -57,13 +57,13 @@ class SampleSet(BaseModel):
 
     def finished(
         self, scores: ScoresByGraph, left_out: LeftOut, kept: str | None = None
-    ) -> "SampleSet":
+    ) -> SampleSet:
         known, unknown = scores["fp32"].known, scores["fp32"].unknown
         counts = {"known_samples": len(known), "unknown_samples": len(unknown)}
         outcome = {"status": "done", "scored": self.total, "left_out": left_out, "kept": kept}
         return self.model_copy(update=counts | outcome)
 
-    def failed(self, error: str) -> "SampleSet":
+    def failed(self, error: str) -> SampleSet:
         return self.model_copy(update={"status": "failed", "error": error})
 
 

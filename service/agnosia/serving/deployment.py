@@ -35,11 +35,11 @@ class Served:
     stored: StoredRevision
 
     @classmethod
-    def of(cls, classifier: Classifier, generation: str, registration: Registration) -> "Served":
+    def of(cls, classifier: Classifier, generation: str, registration: Registration) -> Served:
         key, revision = ModelKey.of(classifier.manifest), registration.revision
         return cls(classifier, key, generation, registration.review_queue, revision).at(revision)
 
-    def at(self, revision: StoredRevision) -> "Served":
+    def at(self, revision: StoredRevision) -> Served:
         """Switch to a revision, on the best graph that it has a threshold for."""
         classifier = self.classifier.restricted_to(revision.calibrations)
         return replace(self, classifier=classifier, stored=revision)

@@ -9,7 +9,7 @@ import threading
 import time
 from collections import Counter
 from pathlib import Path
-from typing import Literal, Self, TypeVar
+from typing import Literal, Self
 
 import numpy as np
 from pydantic import BaseModel
@@ -18,7 +18,6 @@ from agnosia.schemas.verdict import Verdict
 from agnosia.serving.logs import Answered, LastingFault, log_requests
 from agnosia.system.files import write_atomically
 
-T = TypeVar("T")
 Series = Literal["request", "queue", "decode", "inference", "batch_size", "score"]
 
 STAGES: tuple[Series, ...] = ("request", "queue", "decode", "inference")
@@ -47,7 +46,9 @@ class Totals(BaseModel):
         for field in ("requests", "verdicts", "series", "intervals", "by_revision"):
             ours = getattr(self, field)
             for key, theirs in getattr(other, field).items():
-                ours[key] = [*map(float.__add__, ours[key], theirs)] if key in ours else theirs
+                ours[key] = (
+                    [*map(float.__add__, ours[key], theirs, strict=True)] if key in ours else theirs
+                )
 
 
 class Monitor:
@@ -119,7 +120,7 @@ def _histogram(values: list[float], buckets: tuple[float, ...]) -> list[float]:
     return [*counts.tolist(), sum(values)]
 
 
-def _drain(items: list[T]) -> list[T]:
+def _drain[T](items: list[T]) -> list[T]:
     """Take the items so far, while other threads append."""
     taken = items[:]
     del items[: len(taken)]

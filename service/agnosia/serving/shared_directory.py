@@ -32,7 +32,7 @@ class SharedDirectory:
 
     @classmethod
     @contextmanager
-    def create(cls) -> Iterator["SharedDirectory"]:
+    def create(cls) -> Iterator[SharedDirectory]:
         """Make a server's folder, and delete those that killed servers left.
 
         The lock marks it as in use, both for later servers and for systemd-tmpfiles.
@@ -44,7 +44,7 @@ class SharedDirectory:
         ):
             yield cls(Path(path))
 
-    def model(self, number: int) -> "SharedModel":
+    def model(self, number: int) -> SharedModel:
         return SharedModel(self.path / f"model-{number}")
 
     @contextmanager

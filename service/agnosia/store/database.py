@@ -19,7 +19,7 @@ def connect(address: str) -> sa.Engine:
         url = (
             sa.make_url(address) if "://" in address else sa.URL.create("sqlite", database=address)
         )
-    except (exc.ArgumentError, ValueError):
+    except exc.ArgumentError, ValueError:
         raise DataError("The database URL cannot be parsed.") from None  # It may hold a password.
     if url.get_backend_name() == "sqlite" and url.database not in (None, "", ":memory:"):
         try:

@@ -5,20 +5,18 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from itertools import count, islice
 from operator import length_hint
-from typing import TypeVar
 
 from agnosia.system.hardware import cores
 
-T = TypeVar("T")
-R = TypeVar("R")
 
-
-def map_chunks(work: Callable[[list[T]], list[R]], items: Iterable[T], size: int) -> Iterator[R]:
+def map_chunks[T, R](
+    work: Callable[[list[T]], list[R]], items: Iterable[T], size: int
+) -> Iterator[R]:
     """Yield one result an item, in order, with only a few chunks in memory at a time."""
     return map_in_order(work, chunks(items, size))
 
 
-def map_in_order(work: Callable[[T], list[R]], tasks: Iterable[T]) -> Iterator[R]:
+def map_in_order[T, R](work: Callable[[T], list[R]], tasks: Iterable[T]) -> Iterator[R]:
     """Yield each task's results. The tasks are drawn on the caller's thread, only a few ahead."""
     running: deque[Future[list[R]]] = deque()
     with ThreadPoolExecutor(cores()) as pool:
@@ -30,7 +28,7 @@ def map_in_order(work: Callable[[T], list[R]], tasks: Iterable[T]) -> Iterator[R
             yield from running.popleft().result()
 
 
-def chunks(items: Iterable[T], size: int) -> Iterator[list[T]]:
+def chunks[T](items: Iterable[T], size: int) -> Iterator[list[T]]:
     """Cut items into lists of up to `size`.
 
     The first are shorter, so that every thread starts soon. So are the last of a list, so that the

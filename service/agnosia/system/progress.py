@@ -25,7 +25,7 @@ class Reporter:
         self._quiet = quiet
 
     @cached_property
-    def _console(self) -> "Console":
+    def _console(self) -> Console:
         from rich.console import Console  # Slow to import, and a quiet run has no use for it.
 
         return Console(stderr=True, markup=False, emoji=False, highlight=False, soft_wrap=True)

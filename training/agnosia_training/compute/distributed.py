@@ -7,7 +7,7 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from datetime import timedelta
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from torch import distributed
@@ -15,8 +15,6 @@ from torch import distributed
 from agnosia.errors import DataError
 from agnosia.schemas.choices import Device
 from agnosia.system.hardware import cores
-
-T = TypeVar("T")
 
 _TIMEOUT = timedelta(hours=12)  # One machine may have every feature cached, and another none.
 _ALL_CORES = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else set()
@@ -65,7 +63,7 @@ def go_on_alone() -> None:
         _use_cores(_ALL_CORES)
 
 
-def gather(value: T) -> list[T]:
+def gather[T](value: T) -> list[T]:
     """Return every process's value, in the order of their ranks."""
     values: list[Any] = [value] * size()
     if size() > 1:

@@ -53,7 +53,7 @@ class Corpus:
     def background_classes(self) -> list[str]:
         return sorted({s.label for s in self.pick(~self.known) if s.label} - set(self.classes))
 
-    def only(self, mask: Mask) -> "Corpus":
+    def only(self, mask: Mask) -> Corpus:
         return Corpus(self.pick(mask), self.classes, self.labels[mask], self.digests[mask])
 
     def pick(self, rows: Mask | Indexes) -> list[Sample]:

@@ -34,7 +34,7 @@ class Drop(NamedTuple):
     error: float
 
     @classmethod
-    def of(cls, *differences: Floats) -> "Drop":
+    def of(cls, *differences: Floats) -> Drop:
         """Each array has the same mean, and an entry for each image of one set."""
         variance = sum(each.var() / len(each) for each in differences)
         return cls(float(differences[0].mean()), float(np.sqrt(variance)))
@@ -95,7 +95,7 @@ def compare(
         auroc_lost = Drop.of(known[0] - known[1], unknown[0] - unknown[1])
     return Agreement(
         (full.known.closest == quantised.known.closest).mean(),
-        np.equal(*map(accepted, scores, thresholds or defaults)).mean(),
+        np.equal(*map(accepted, scores, thresholds or defaults, strict=True)).mean(),
         spearmanr(*scores).statistic if all(map(np.ptp, scores)) else 0.0,
         Drop.of(right[0] - right[1]),
         auroc_lost,

@@ -1,7 +1,6 @@
 """Run the region network over a corpus: once to fill the memory, and once to measure each image."""
 
 from collections.abc import Callable, Iterator
-from typing import TypeVar
 
 import numpy as np
 import torch
@@ -24,8 +23,6 @@ from agnosia_training.inspection.memory import (
 )
 from agnosia_training.inspection.regions import REGION_SIDE
 from agnosia_training.methods.head.validation import Validation
-
-T = TypeVar("T")
 
 _REMEMBERED_IMAGES = 400  # The most whose regions go into the memory.
 _REGIONS_A_FOLD = 60_000  # It bounds the RAM that they take meanwhile.
@@ -88,11 +85,11 @@ class RegionLearning:
     def _regions(self, pixels: Pixels) -> Tensor:
         return torch.from_numpy(self._network.compute(pixels[None])["pooled"][0])
 
-    def _each(self, rows: Indexes, work: Callable[[int, Pixels], T]) -> Iterator[T]:
+    def _each[T](self, rows: Indexes, work: Callable[[int, Pixels], T]) -> Iterator[T]:
         """Take one image at a time: its regions fill megabytes."""
 
         def decode_and_work(chunk: list[int]) -> list[T]:
             pixels = decode_again([self._corpus.samples[row] for row in chunk], self._network.rule)
-            return list(map(work, chunk, pixels))
+            return list(map(work, chunk, pixels, strict=True))
 
         return map_chunks(decode_and_work, rows.tolist(), 1)

@@ -117,8 +117,8 @@ def _fit(validation: Validation, corpus: Corpus, regions: Engine, job: Job) -> _
     of_good = torch.cat(measures)[torch.from_numpy(good)]
     novelty, without = fit_novelty(of_good, folds[good], alone.score[good])
     layers = [without.get(validation.folds[head.held_out[0]], novelty) for head in heads]
-    held_out = predictions(list(map(LocalNovelty.forward, layers, wholes, measures)))
-    heat = torch.cat(list(map(LocalNovelty.heat, layers, measures))).numpy()
+    held_out = predictions(list(map(LocalNovelty.forward, layers, wholes, measures, strict=True)))
+    heat = torch.cat(list(map(LocalNovelty.heat, layers, measures, strict=True))).numpy()
     return _Fitted(validation.fit_all(), learning.memory, novelty, held_out, heat)
 
 

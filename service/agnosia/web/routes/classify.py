@@ -4,7 +4,7 @@ import asyncio
 import io
 from collections import deque
 from itertools import chain
-from typing import Any, TypeVar
+from typing import Any
 
 from fastapi import APIRouter, Request, Response
 from fastapi.concurrency import run_in_threadpool
@@ -24,8 +24,6 @@ from agnosia.web.transport.forms import FormReader, boundary_of, plain_files
 from agnosia.web.transport.json_images import JsonImage, image_in_json, is_json_object
 from agnosia.web.transport.policy import Policy
 from agnosia.web.transport.query import options_of, refuse_in_body
-
-T = TypeVar("T")
 
 _WATCH_AFTER_SECONDS = 0.05  # A watcher costs a task, and most answers come sooner.
 _JSON_BYTES_ON_THE_LOOP = 256 * 1024  # Parsed in about a millisecond.
@@ -188,7 +186,7 @@ class _Files:
         return [*zip(self._names, map(io.BytesIO.getvalue, self._buffers), strict=True)]
 
 
-async def _while_connected(receive: Receive, work: asyncio.Future[T]) -> T:
+async def _while_connected[T](receive: Receive, work: asyncio.Future[T]) -> T:
     """Await `work`, and give up its place if the client leaves. Quick work is never watched."""
     watcher: asyncio.Future[Any] | None = None
 

@@ -60,7 +60,7 @@ class TensorConfig(BaseModel):
     dims: list[int]
 
     @classmethod
-    def of(cls, tensor: TensorMetadata) -> "TensorConfig":
+    def of(cls, tensor: TensorMetadata) -> TensorConfig:
         kind = "STRING" if tensor.datatype == "BYTES" else tensor.datatype
         return cls(name=tensor.name, data_type=f"TYPE_{kind}", dims=tensor.shape)
 

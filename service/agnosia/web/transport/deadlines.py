@@ -7,11 +7,9 @@ A wait here takes 1.7 µs of CPU time. With `asyncio.timeout`, which sets a time
 import asyncio
 import time
 from collections.abc import Awaitable
-from typing import Any, TypeVar
+from typing import Any
 
 from agnosia.errors import SlowClientError
-
-T = TypeVar("T")
 
 _CHECK_SECONDS = 0.25
 
@@ -21,7 +19,7 @@ class BodyDeadlines:
         self._deadlines: dict[asyncio.Task[Any], float] = {}
         self._checking = False
 
-    async def wait(self, part: Awaitable[T], deadline: float) -> T:
+    async def wait[T](self, part: Awaitable[T], deadline: float) -> T:
         """Await a part of a body until `time.monotonic()` passes the deadline."""
         task = asyncio.current_task()
         assert task is not None

@@ -3,15 +3,13 @@
 import re
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
-from typing import Any, Literal, NamedTuple, TypeVar
+from typing import Any, Literal, NamedTuple
 
 from fastapi import APIRouter, Request, Response
 from fastapi.routing import APIRoute
 from starlette.routing import compile_path
 
 from agnosia.web import limits
-
-F = TypeVar("F", bound=Callable[..., Any])
 
 
 @dataclass(frozen=True)
@@ -28,7 +26,7 @@ class Policy:
     # add a fifth to the CPU time of a request for a 28×28 image.
     direct: bool = False
 
-    def __call__(self, endpoint: F) -> F:
+    def __call__[F: Callable[..., Any]](self, endpoint: F) -> F:
         endpoint.policy = self  # type: ignore[attr-defined]
         return endpoint
 

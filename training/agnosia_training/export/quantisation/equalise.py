@@ -53,7 +53,7 @@ def equalise(
         inputs = [f"{name}.weight", f"{name}.bias"]
         kernel, bias = (numpy_helper.to_array(weights[weight]) for weight in depthwise.input[1:])
         scaled = kernel * scale[:, None, None, None], bias * scale
-        model.graph.initializer.extend(map(numpy_helper.from_array, scaled, inputs))
+        model.graph.initializer.extend(map(numpy_helper.from_array, scaled, inputs, strict=True))
         for tensor in (weights[reader.input[1]] for reader in readers):
             undone = numpy_helper.to_array(tensor) / scale[:, None, None]
             tensor.CopyFrom(numpy_helper.from_array(undone, tensor.name))

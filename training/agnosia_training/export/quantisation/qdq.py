@@ -96,7 +96,7 @@ class _Writer:
     def _grid(self, name: str, step: object, zero: object) -> list[str]:
         names = [f"{name}.step", f"{name}.zero"]
         values = np.asarray(step, np.float32), np.asarray(zero)
-        self._graph.initializer.extend(map(numpy_helper.from_array, values, names))
+        self._graph.initializer.extend(map(numpy_helper.from_array, values, names, strict=True))
         return names
 
     def _add(self, operator: str, inputs: list[str], output: str, **attributes: Any) -> None:

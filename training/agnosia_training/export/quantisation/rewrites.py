@@ -34,7 +34,9 @@ def fold_norms_after_pooling(model: onnx.ModelProto) -> None:
             continue
         folded = kernel * scale[:, None, None, None], bias + (sum(offset) - mean) * scale
         conv.input[1:] = [f"{conv.name}.weight", f"{conv.name}.bias"]
-        model.graph.initializer.extend(map(numpy_helper.from_array, folded, conv.input[1:]))
+        model.graph.initializer.extend(
+            map(numpy_helper.from_array, folded, conv.input[1:], strict=True)
+        )
         middle, end = pool.output[0], relu.output[0]
         norm.CopyFrom(pool)
         pool.CopyFrom(helper.make_node("Relu", conv.output, [middle], relu.name))

@@ -55,7 +55,9 @@ def fit_head(
         made = [textures, _midpoints(inputs[known], labels[known])]
         midpoint_weight = settings.midpoint_weight * max(int(known.sum()) / _MOST_MIDPOINTS, 1)
         shares = [_TEXTURE_WEIGHT, midpoint_weight]
-        weights = torch.cat([weights, *map(torch.full, ((len(part),) for part in made), shares)])
+        weights = torch.cat(
+            [weights, *map(torch.full, ((len(part),) for part in made), shares, strict=True)]
+        )
         inputs = torch.cat([inputs, *made])
         labels = torch.cat([labels, torch.full((len(inputs) - len(labels),), BACKGROUND)])
     prototypes = inputs[_prototypes(weights, settings.most_prototypes)]
