@@ -40,6 +40,7 @@ def test_a_download_shows_its_start_and_its_retries_and_sends_no_telemetry(tmp_p
         env = {name: value for name, value in os.environ.items() if not name.startswith("HF_")}
         env |= {"HF_ENDPOINT": f"http://127.0.0.1:{hub.server_port}", "NO_PROXY": "127.0.0.1"}
         env |= {"HF_HOME": str(tmp_path / "home")}
+        env |= dict.fromkeys(("HF_HUB_ETAG_TIMEOUT", "HF_HUB_DOWNLOAD_TIMEOUT"), str(10**9))
         command = [sys.executable, "-c", PROGRAM]
         done = subprocess.run(command, env=env, capture_output=True, text=True)
         hub.shutdown()

@@ -144,9 +144,9 @@ def test_a_cpu_makes_fp16_and_a_non_commercial_backbone_is_named(tmp_path, prete
 
 def test_a_backbone_loads_from_a_local_file_whose_path_stays_out_of_the_bundle(tmp_path):
     file = tmp_path / f"{BACKBONE}.pth"
-    torch.save(timm.create_model(BACKBONE, pretrained=True).state_dict(), file)
     root = album(tmp_path / "in", {"red triangle": 15, "синий": 15})
     version = fit(root)[0].manifest.model_version
+    torch.save(timm.create_model(BACKBONE, pretrained=True).state_dict(), file)
     assert fit(root, backbone=str(file))[0].manifest.model_version == version
     assert str(tmp_path) not in (tmp_path / "model/manifest.json").read_text()
 

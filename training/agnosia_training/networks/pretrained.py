@@ -22,6 +22,7 @@ SECOND_BACKBONE = "vit_small_patch14_reg4_dinov2.lvd142m"  # Better at shapes, w
 DEFAULT_SIZE = 224
 
 _HUB_PREFIXES = ("hf-hub:", "hf_hub:")
+_LONGEST_TIMEOUT_SECONDS = (2**31 - 1) // 1000  # 24 days: poll takes milliseconds in 32 bits.
 
 
 def load_backbone(name: str, rule: InputRule) -> TimmBackbone:
@@ -46,6 +47,7 @@ def _create(name: str, size: int) -> Any:
     elif (folder := path.parent if path.is_file() else path).joinpath("config.json").is_file():
         name = f"local-dir:{folder}"
     elif timm.is_model(name) or name.startswith(_HUB_PREFIXES):
+        _limit_hub_timeouts()
         _report_download(name)
     else:
         raise DataError(
@@ -64,6 +66,14 @@ def _create(name: str, size: int) -> Any:
             "Without a network, give --backbone a local file."
         ) from error
     return model
+
+
+def _limit_hub_timeouts() -> None:
+    """People set a huge timeout to mean none, and the hub's client then fails to connect."""
+    from huggingface_hub import constants
+
+    for setting in ("HF_HUB_ETAG_TIMEOUT", "HF_HUB_DOWNLOAD_TIMEOUT"):
+        setattr(constants, setting, min(getattr(constants, setting), _LONGEST_TIMEOUT_SECONDS))
 
 
 def _report_download(name: str) -> None:
