@@ -74,7 +74,7 @@ def are_copies(points: Floats, seen: Fingerprints, *, of_background_only: bool) 
     rows = seen.background if of_background_only else slice(None)
     tree = KDTree(seen.points.reshape(-1, FINGERPRINT_WIDTH)[rows])
     distances, nearest = tree.query(points, distance_upper_bound=_LARGEST_RADIUS)
-    copies: Mask = distances < np.append(seen.radii[rows], 0)[nearest]  # The last stands for none.
+    copies: Mask = distances < np.pad(seen.radii[rows], (0, 1))[nearest]  # The 0 stands for none.
     return copies
 
 

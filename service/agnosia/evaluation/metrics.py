@@ -25,7 +25,7 @@ def oscr(known: Floats, correct: Mask, unknown: Floats) -> Curve:
     At a threshold θ, CCR is the share of known images that are named correctly with a score above
     θ, and FPR the share of unknown images with a score above θ. The curve ends at the accuracy.
     """
-    thresholds = np.append(np.unique(unknown)[::-1], -np.inf)
+    thresholds = np.concatenate([np.unique(unknown)[::-1], [-np.inf]])
 
     def above(scores: Floats) -> NDArray[np.intp]:
         return len(scores) - np.searchsorted(np.sort(scores), thresholds, side="right")
