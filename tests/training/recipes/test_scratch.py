@@ -50,7 +50,8 @@ def test_each_method_learns_its_classes_and_rejects_others(sets, tmp_path, metho
         np.mean([v.label == c for v, c in zip(model.classify_many(NEW), "047" * 30, strict=True)])
         > 0.85
     )
-    assert np.mean([verdict.unknown for verdict in model.classify_many(STRANGE)]) > 0.8
+    least = 0.5 if method == "softmax" else 0.8  # Softmax is never taught to reject anything.
+    assert np.mean([verdict.unknown for verdict in model.classify_many(STRANGE)]) > least
     # The stored scores are the graph's own.
     sample, score = outcome.trial.known.samples[0], outcome.trial.known.score[0]
     assert model.classify(sample.source).score == pytest.approx(score, rel=1e-4)
