@@ -16,13 +16,13 @@ from common import RUNS, print_table, train_once
 from tasks import Task, suite
 
 
-def timing(domain: str, counts: list[int]) -> None:
-    """Beyond the domain's own photos, altered copies fill up."""
+def timing(domain: str, counts: list[int], tints: int) -> None:
+    """Beyond the domain's own photos, altered copies fill up. Each tint makes more classes."""
     task, rows = suite([domain])[0], []
     files = task.files("train", task.known) + task.files("test", task.known)
     random = np.random.default_rng(0)
     for count in counts:
-        folder = RUNS / f"timing-{domain}-{count}"
+        folder = RUNS / f"timing-{domain}-{count}-{tints}"
         for number in range(0 if folder.exists() else count):
             file = files[number % len(files)]
             with Image.open(file) as photo:
@@ -32,8 +32,11 @@ def timing(domain: str, counts: list[int]) -> None:
                     photo = photo.crop(np.r_[corner, corner + size * 4 // 5].tolist())
                     photo = photo.rotate(90 * int(random.integers(4)))
                     photo = ImageEnhance.Brightness(photo).enhance(random.uniform(0.7, 1.2))
-                (folder / "photos" / file.parent.name).mkdir(parents=True, exist_ok=True)
-                photo.save(folder / "photos" / file.parent.name / f"{number}.jpg", quality=90)
+                name = file.parent.name
+                if tint := int(random.integers(tints)) if tints > 1 else 0:
+                    photo, name = tinted(photo, tint / tints), f"{name}-{tint}"
+                (folder / "photos" / name).mkdir(parents=True, exist_ok=True)
+                photo.save(folder / "photos" / name / f"{number}.jpg", quality=90)
         shutil.rmtree(folder / "cache", ignore_errors=True)
         (folder / "bundle.json").unlink(missing_ok=True)
         run = train_cached(folder)
@@ -43,6 +46,12 @@ def timing(domain: str, counts: list[int]) -> None:
         again = with_another_class(task, folder) if len(task.known) > 1 else ""
         rows.append([count, backbone, round(run["seconds"]), peak, size, again])
     print_table(["Photos", "Backbone", "Seconds", "Peak MiB", "Bundle, MB", "Adding a class"], rows)
+
+
+def tinted(photo: Image.Image, turn: float) -> Image.Image:
+    hue, *rest = photo.convert("HSV").split()
+    turned = hue.point(lambda value: (value + round(256 * turn)) % 256)
+    return Image.merge("HSV", [turned, *rest]).convert("RGB")
 
 
 def with_another_class(task: Task, folder: Path) -> int:
@@ -66,5 +75,6 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--domain", default="grocery")
     parser.add_argument("--counts", type=int, nargs="+", default=[500, 5000])
+    parser.add_argument("--tints", type=int, default=1, help="multiplies the classes")
     given = parser.parse_args()
-    timing(given.domain, sorted(given.counts))
+    timing(given.domain, sorted(given.counts), given.tints)

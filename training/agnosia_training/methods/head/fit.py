@@ -25,6 +25,7 @@ from agnosia_training.methods.head.settings import HeadSettings
 from agnosia_training.methods.losses import Loss
 from agnosia_training.networks.open_set import Head, logit_count
 
+_BLOCK = 4096  # Images that are whitened at a time.
 _MOST_MIDPOINTS = 6000  # It bounds a fit's time and memory.
 # These three were tuned on grouped folds of Grocery's training photos.
 _TEXTURE_WEIGHT = 0.3
@@ -60,25 +61,24 @@ def fit_head(
         )
         inputs = torch.cat([inputs, *made])
         labels = torch.cat([labels, torch.full((len(inputs) - len(labels),), BACKGROUND)])
-    prototypes = inputs[_prototypes(weights, settings.most_prototypes)]
-    likeness = Likeness(Whitening(spread, settings.shrinkage), prototypes, settings.sharpness)
+    chosen, blocks = _prototypes(weights, settings.most_prototypes), inputs.split(_BLOCK)
+    likeness = Likeness(Whitening(spread, settings.shrinkage), inputs[chosen], settings.sharpness)
+    likenesses = torch.cat([likeness(block) for block in blocks])
 
     # In this basis the ridge penalty is a plain sum of squares, and float32 is precise enough.
-    identity = torch.eye(len(prototypes))
-    kernel = torch.linalg.cholesky(likeness(prototypes) + 1e-3 * identity)
+    identity = torch.eye(len(chosen))
+    kernel = torch.linalg.cholesky(likenesses[chosen] + 1e-3 * identity)
     basis = torch.linalg.solve_triangular(kernel, identity, upper=False).T
-    design = torch.cat([likeness(block) @ basis for block in torch.split(inputs, 4096)])
-    ridge = _Ridge(design, weights, settings.ridge)
+    ridge = _Ridge(likenesses @ basis, weights, settings.ridge)
 
     gate, factors = None, torch.ones(len(inputs), 1)
     if settings.closeness_power:
         closeness = Closeness(spread, settings.closeness_shrinkage, settings.closeness_power)
         is_given = functional.pad(given_background, (0, len(inputs) - len(given_background)))
         gate = Gate(closeness, basis @ ridge.solve(is_given[:, None]))
-        factors = torch.cat([gate(block, likeness(block)) for block in torch.split(inputs, 4096)])
-        factors /= (
-            factors[labels != BACKGROUND].median().clamp(min=1e-6)
-        )  # ξ is for a typical image.
+        factors = torch.cat([*map(gate, blocks, likenesses.split(_BLOCK), strict=True)])
+        # ξ is for a typical image.
+        factors /= factors[labels != BACKGROUND].median().clamp(min=1e-6)
     solution = _solve(ridge, factors, labels, outputs, method, settings)
     gains = _rarity_gains(examples.labels, settings.half_score_count)
     solution[:, : len(gains)] *= gains
