@@ -26,8 +26,9 @@ if [ -z "${BASE:-}" ]; then
   BASE=localhost/agnosia-base
   if ! buildah inspect --type image $BASE >/dev/null 2>&1; then
     base=$(buildah from scratch)
+    # Debian's testing branch has Python 3.14, and its stable one does not.
     debootstrap --variant=minbase --include=python3,python3-venv,ca-certificates \
-      bookworm "$(buildah mount "$base")" >/dev/null
+      testing "$(buildah mount "$base")" >/dev/null
     buildah config --env PATH=/usr/sbin:/usr/bin:/sbin:/bin "$base"
     buildah commit --quiet --rm "$base" $BASE
   fi
