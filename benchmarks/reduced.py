@@ -1,5 +1,6 @@
 """What INT8 and pruning cost and gain on each domain, beside the same bundle's fp32 graph."""
 
+import argparse
 import time
 from collections import defaultdict
 from pathlib import Path
@@ -29,8 +30,10 @@ def seconds(bundle: Path, precision: str, files: list[Path]) -> float:
 
 def main() -> None:
     """The speed is beside one backbone's in fp32, which is what the peers serve."""
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("domains", nargs="*", help="all, if none is named")
     results, speeds = defaultdict(list), {}
-    for task in suite():
+    for task in suite(parser.parse_args().domains):
         outcome = result(task, "auto", "auto")
         results[task.domain].append(outcome)
         if task.split == 0:
@@ -39,7 +42,8 @@ def main() -> None:
                 f"{plain / seconds(RUNS / task.name, 'auto', task.test_files):.2f}"
             )
     results["Every task"] = [outcome for outcomes in results.values() for outcome in outcomes]
-    results["The six with three splits"] = [r for domain in MULTI_CLASS for r in results[domain]]
+    if results.keys() >= {*MULTI_CLASS}:
+        results["The six with three splits"] = [r for name in MULTI_CLASS for r in results[name]]
     rows = []
     for name, outcomes in results.items():
         full, ours = (np.mean([each[key] for each in outcomes], 0) for key in ("fp32", "figures"))
