@@ -61,7 +61,7 @@ def fit_head(
         )
         inputs = torch.cat([inputs, *made])
         labels = torch.cat([labels, torch.full((len(inputs) - len(labels),), BACKGROUND)])
-    chosen, blocks = _prototypes(weights, settings.most_prototypes), inputs.split(_BLOCK)
+    chosen, blocks = _prototypes(weights, settings.most_prototypes), torch.split(inputs, _BLOCK)
     likeness = Likeness(Whitening(spread, settings.shrinkage), inputs[chosen], settings.sharpness)
     likenesses = torch.cat([likeness(block) for block in blocks])
 
@@ -76,7 +76,7 @@ def fit_head(
         closeness = Closeness(spread, settings.closeness_shrinkage, settings.closeness_power)
         is_given = functional.pad(given_background, (0, len(inputs) - len(given_background)))
         gate = Gate(closeness, basis @ ridge.solve(is_given[:, None]))
-        factors = torch.cat([*map(gate, blocks, likenesses.split(_BLOCK), strict=True)])
+        factors = torch.cat([*map(gate, blocks, torch.split(likenesses, _BLOCK), strict=True)])
         # ξ is for a typical image.
         factors /= factors[labels != BACKGROUND].median().clamp(min=1e-6)
     solution = _solve(ridge, factors, labels, outputs, method, settings)
