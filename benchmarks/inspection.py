@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import os
 import subprocess
 import sys
 import sysconfig
@@ -35,7 +36,9 @@ def patchcore(task: Task, files: list[Path]) -> dict:
         (environment / "installed").touch()
     job = {"train": task.train_files, "test": files, "memory": environment / f"{task.name}.pt"}
     command = [environment / "bin/python", ROOT / "benchmarks/peers/patchcore.py"]
-    printed = subprocess.check_output(command, input=json.dumps(job, default=str), text=True)
+    variables = os.environ | {"HF_HUB_ETAG_TIMEOUT": "600"}  # A huge one stops the hub's client.
+    request = json.dumps(job, default=str)
+    printed = subprocess.check_output(command, input=request, text=True, env=variables)
     return json.loads(printed.splitlines()[-1])
 
 
