@@ -18,12 +18,12 @@ from load import wrk
 from tasks import grocery_tasks
 from workloads import Workload
 
-# A tenth or so below the figures in docs/speed.md.
+# A tenth or so below the figures of the least favourable processor in docs/speed.md.
 LEAST = {
-    "INT8's gain over fp32, default photo bundle": 2.3,
+    "INT8's gain over fp32, default photo bundle": 1.65,
     "HTTP's share of the floor, default photo bundle": 0.8,
-    "HTTP's share of the floor, digits": 0.5,
-    "classify_many's share of the floor, digits": 0.7,
+    "HTTP's share of the floor, digits": 0.4,
+    "classify_many's share of the floor, digits": 0.62,
 }
 _SECONDS = 5
 
