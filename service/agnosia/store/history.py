@@ -148,9 +148,17 @@ class History:
 
     def __init__(self, engine: sa.Engine) -> None:
         self.engine = engine
+        self._closed = False
+        sa.event.listen(engine, "checkin", self._close_if_late)
 
     def close(self) -> None:
+        self._closed = True
         self.engine.dispose()
+
+    def _close_if_late(self, _: object, entry: sa.pool.ConnectionPoolEntry) -> None:
+        """A stopping server does not wait for its background threads' last transactions."""
+        if self._closed:
+            entry.invalidate()
 
     def active(self, key: ModelKey) -> StoredRevision:
         with transaction(self.engine) as connection:

@@ -1,3 +1,4 @@
+import sqlite3
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
@@ -29,6 +30,19 @@ def database(request, tmp_path):
     migrate(engine)
     yield engine
     engine.dispose()
+
+
+def test_a_thread_that_outlasts_the_close_leaves_no_connection_open(tmp_path):
+    store = History(connect(str(tmp_path / "state.db")))
+    with store.engine.connect() as connection:
+        begun_before = connection.connection.driver_connection
+        store.close()
+        assert connection.scalar(sa.select(1)) == 1
+    with store.engine.connect() as connection:
+        begun_after = connection.connection.driver_connection
+    for left in (begun_before, begun_after):
+        with pytest.raises(sqlite3.ProgrammingError, match="closed"):
+            left.cursor()
 
 
 def test_migrations_give_the_declared_tables_and_refuse_a_newer_database(database):
