@@ -88,7 +88,9 @@ def test_every_view_fits_a_phone_in_light_and_dark(tmp_path, page):
                 assert page.evaluate("document.documentElement.scrollWidth") == width, view
                 assert page.evaluate(CLIPPED) == [], view
                 if view == "Watch":
-                    assert page.locator("#counts th").first.bounding_box()["width"] > 110
+                    expect(page.locator("#counts th").first).to_be_visible()
+                    # In one step, since each poll replaces the rows.
+                    assert page.evaluate('document.querySelector("#counts th").offsetWidth') > 110
             expect(page.get_by_label("Class", exact=True)).to_be_in_viewport()
     ground = "getComputedStyle(document.body).backgroundColor"
     light = page.evaluate(ground)
