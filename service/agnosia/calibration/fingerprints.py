@@ -16,6 +16,7 @@ from agnosia.imaging.decoding import Pixels, decode_all
 from agnosia.schemas.arrays import Floats, Mask
 from agnosia.schemas.fingerprints import FINGERPRINT_WIDTH, Fingerprints
 from agnosia.schemas.input_rule import InputRule
+from agnosia.system.imports import one_import_at_a_time
 from agnosia.system.parallel import map_chunks
 
 MAX_FINGERPRINTS = 10_000  # Each adds 68 bytes to the manifest.
@@ -35,7 +36,8 @@ def fingerprints_of(samples: Sequence[Sample], known: Mask, rule: InputRule) -> 
     A copy must be far closer to an image than any other training image is. So the frames of a
     fixed camera, which a copy cannot be told from, get no fingerprint at all.
     """
-    from scipy.spatial import KDTree  # Slow to import.
+    with one_import_at_a_time:  # Slow to import.
+        from scipy.spatial import KDTree
 
     order = np.random.default_rng(0).permutation(len(samples)).tolist()
     order.sort(key=lambda row: (not samples[row].reviewed, not known[row]))
@@ -69,7 +71,8 @@ def points_of(samples: Sequence[Sample], pixels: Pixels, rule: InputRule) -> Flo
 
 def are_copies(points: Floats, seen: Fingerprints, *, of_background_only: bool) -> Mask:
     """Tell for each of `points` whether it is a copy of an image that training saw."""
-    from scipy.spatial import KDTree
+    with one_import_at_a_time:
+        from scipy.spatial import KDTree
 
     rows = seen.background if of_background_only else slice(None)
     tree = KDTree(seen.points.reshape(-1, FINGERPRINT_WIDTH)[rows])

@@ -26,6 +26,7 @@ from agnosia.schemas.calibration import (
     ScoresByGraph,
     Target,
 )
+from agnosia.system.imports import one_import_at_a_time
 
 _FEWEST_FOR_A_LINE = 5  # With fewer scores, the second lowest is no lower than the median.
 _MANY_REJECTED = 0.2  # Four times the default target.
@@ -120,7 +121,8 @@ def _estimated_quantile(ordered: Floats, rate: float) -> float:
 
 
 def _allowed_errors(count: int, rate: float, confidence: float, kind: str) -> int:
-    from scipy.special import bdtr  # Slow to import, and serving seldom needs it.
+    with one_import_at_a_time:  # Slow to import, and serving seldom needs it.
+        from scipy.special import bdtr
 
     needed = samples_needed(rate, confidence)
     if count < needed:

@@ -25,6 +25,7 @@ from agnosia.schemas.arrays import Mask
 from agnosia.schemas.calibration import Calibration
 from agnosia.schemas.choices import Precision
 from agnosia.schemas.left_out import LeftOut
+from agnosia.system.imports import one_import_at_a_time
 
 Side = Literal["old", "new"]
 
@@ -211,7 +212,8 @@ def _only(scored: Scored, kept: Sequence[Sample]) -> Scored:
 
 def _weigh(old_right: Mask, new_right: Mask, known: Mask) -> list[Evidence]:
     """Test known and unknown images apart, as their numbers here say nothing of real traffic."""
-    from scipy.special import bdtr  # Slow to import.
+    with one_import_at_a_time:  # Slow to import.
+        from scipy.special import bdtr
 
     kinds = {"known": known} | ({} if known.all() else {"unknown": ~known})
     evidence = []

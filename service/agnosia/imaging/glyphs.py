@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from agnosia.schemas.area import WHOLE, Box
+from agnosia.system.imports import one_import_at_a_time
 
 Ink = NDArray[np.float32]
 
@@ -124,7 +125,8 @@ def _shading(plane: NDArray[np.uint8], level: float) -> Ink:
 
 
 def _without_specks(ink: Ink) -> Ink:
-    from scipy import ndimage
+    with one_import_at_a_time:
+        from scipy import ndimage
 
     pieces, _ = ndimage.label(ink > _FAINT, np.ones((3, 3)))
     mass = np.bincount(pieces.ravel(), ink.ravel())
@@ -135,7 +137,8 @@ def _without_specks(ink: Ink) -> Ink:
 
 def _thicken(ink: Ink) -> tuple[Ink, int]:
     """Widen a hairline, which would fade when scaled down. Also return the margin gained."""
-    from scipy import ndimage
+    with one_import_at_a_time:
+        from scipy import ndimage
 
     mask = np.pad(ink > 0.3, 1)
     outline = np.count_nonzero(np.diff(mask, axis=0)) + np.count_nonzero(np.diff(mask, axis=1))

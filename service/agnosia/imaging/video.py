@@ -7,6 +7,7 @@ from PIL import Image
 
 from agnosia.errors import ImageError, UnsupportedImageError
 from agnosia.imaging.sources import Source, open_encoded
+from agnosia.system.imports import one_import_at_a_time
 
 VIDEO_SUFFIXES = (
     *(".mp4", ".m4v", ".mov", ".mkv", ".webm", ".avi", ".wmv"),
@@ -22,7 +23,8 @@ _ROUNDING_SECONDS = 0.001  # Containers round a frame's time, Matroska to this.
 def frames(source: Source, every: float) -> Iterator[tuple[float, Image.Image]]:
     """Yield the first upright frame of each `every` seconds, after its time. 0 gives them all."""
     try:
-        import av
+        with one_import_at_a_time:
+            import av
     except ModuleNotFoundError as error:
         raise UnsupportedImageError(
             "Video needs Agnosia's [video] extra. In a clone, run: pip install '.[video]'"

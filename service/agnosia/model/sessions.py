@@ -9,6 +9,8 @@ from typing import Any
 
 import numpy as np
 
+from agnosia.system.imports import one_import_at_a_time
+
 StartSession = Callable[[bytes, int], Any]  # From a graph and a number of threads.
 
 # Ends the name of INT8 weights that cannot saturate. A graph's weights all have it, or none.
@@ -21,7 +23,8 @@ _CPU = ["CPUExecutionProvider"]
 def runtime() -> ModuleType:
     """Import ONNX Runtime with its telemetry off."""
     os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # Read during the import.
-    import onnxruntime
+    with one_import_at_a_time:
+        import onnxruntime
 
     onnxruntime.disable_telemetry_events()  # For a program that had already imported it.
     module: ModuleType = onnxruntime

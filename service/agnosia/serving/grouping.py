@@ -17,6 +17,7 @@ from agnosia.model.classifier import Classifier
 from agnosia.model.sketches import sketch
 from agnosia.schemas.arrays import Floats, Indexes
 from agnosia.store.review import Entry, ReviewQueue
+from agnosia.system.imports import one_import_at_a_time
 
 _MOST_COMPARED = 5_000  # Grouping costs the square of this. Put-back images can exceed it.
 _SHORT_QUEUE, _LONG_QUEUE = 50, 500
@@ -33,7 +34,8 @@ def scaled_sketches(embeddings: Floats, manifest: Manifest) -> Floats:
 
 def group_by_likeness(sketches: Floats) -> list[Indexes]:
     """Set apart what is unlike, by average linkage. Then divide each group that looks mixed."""
-    from scipy.cluster.hierarchy import fcluster, linkage, ward  # Slow to import.
+    with one_import_at_a_time:  # Slow to import.
+        from scipy.cluster.hierarchy import fcluster, linkage, ward
 
     if (count := len(sketches)) < 2:
         return [np.arange(count)]
@@ -49,7 +51,8 @@ def group_by_likeness(sketches: Floats) -> list[Indexes]:
 
 def divide(sketches: Floats, parts: int) -> list[Indexes]:
     """Cut images into `parts`, the largest first, each with its similar images side by side."""
-    from scipy.cluster.hierarchy import fcluster, leaves_list, ward  # Slow to import.
+    with one_import_at_a_time:  # Slow to import.
+        from scipy.cluster.hierarchy import fcluster, leaves_list, ward
 
     if len(sketches) < 2:
         return [np.arange(len(sketches))]

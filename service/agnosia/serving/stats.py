@@ -12,6 +12,7 @@ from agnosia.schemas.calibration import SampleScores
 from agnosia.schemas.history import Revision
 from agnosia.schemas.stats import Change, ClassCount, Interval, Recent, Stats, TradeOff
 from agnosia.serving.metrics import INTERVAL_SECONDS, INTERVALS, Totals
+from agnosia.system.imports import one_import_at_a_time
 
 _BINS = 40
 _LEAST_INTERVALS = 30
@@ -123,7 +124,8 @@ def _is_beyond_chance(unknown: int, verdicts: int, revision: Revision) -> bool:
     expected = _expected_share(revision)
     if expected is None or unknown <= expected * verdicts:
         return False
-    from scipy.special import bdtrc  # Slow to import.
+    with one_import_at_a_time:  # Slow to import.
+        from scipy.special import bdtrc
 
     # No error among n samples still leaves room for a rate of 3/n.
     rate = min(max(expected, 3 / revision.known_samples), 1)

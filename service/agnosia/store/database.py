@@ -9,6 +9,7 @@ from sqlalchemy import exc
 
 from agnosia.errors import DataError, UnavailableError
 from agnosia.store.tables import NEWEST, metadata, version
+from agnosia.system.imports import one_import_at_a_time
 
 _POSTGRES_LOCK = int.from_bytes(b"agno")  # Any number that other programs are unlikely to use.
 
@@ -78,7 +79,8 @@ def migrate(engine: sa.Engine) -> None:
 
 
 def upgrade(connection: sa.Connection) -> None:
-    from alembic import command, config, util  # Slow to import, and seldom needed.
+    with one_import_at_a_time:  # Slow to import, and seldom needed.
+        from alembic import command, config, util
 
     settings = config.Config(attributes={"connection": connection})
     settings.set_main_option("script_location", "agnosia.store:migrations")

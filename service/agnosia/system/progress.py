@@ -7,6 +7,8 @@ from contextlib import contextmanager
 from functools import cached_property
 from typing import TYPE_CHECKING
 
+from agnosia.system.imports import one_import_at_a_time
+
 if TYPE_CHECKING:
     from rich.console import Console
 
@@ -26,7 +28,8 @@ class Reporter:
 
     @cached_property
     def _console(self) -> Console:
-        from rich.console import Console  # Slow to import, and a quiet run has no use for it.
+        with one_import_at_a_time:  # Slow to import, and a quiet run has no use for it.
+            from rich.console import Console
 
         return Console(stderr=True, markup=False, emoji=False, highlight=False, soft_wrap=True)
 
@@ -38,7 +41,8 @@ class Reporter:
     def task(self, title: str, total: int, done: int = 0) -> Iterator[Callable[[int], None]]:
         """Yield a function to call with each amount of work done."""
         if not self._quiet and self._console.is_terminal:
-            from rich.progress import Progress
+            with one_import_at_a_time:
+                from rich.progress import Progress
 
             with Progress(console=self._console, transient=True, redirect_stdout=False) as progress:
                 bar = progress.add_task(title, total=total, completed=done)

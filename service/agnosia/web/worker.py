@@ -21,6 +21,7 @@ from agnosia.serving.shared_directory import SharedDirectory
 from agnosia.store.database import connect, migrate
 from agnosia.store.history import History
 from agnosia.store.succession import Arrival
+from agnosia.system.imports import one_import_at_a_time
 from agnosia.web import limits
 from agnosia.web.settings import Settings
 
@@ -125,7 +126,8 @@ def _session_starters(models: int) -> list[StartSession]:
     """Several models share what they can, and only the first spends memory on lone requests."""
     if models == 1:
         return [cpu_session]
-    from agnosia.model.shared_backbones import SharedBackbones  # protobuf would delay every start.
+    with one_import_at_a_time:  # protobuf would delay every start.
+        from agnosia.model.shared_backbones import SharedBackbones
 
     backbones = SharedBackbones()
     return [partial(backbones.start_session, frugal=number > 0) for number in range(models)]

@@ -6,6 +6,7 @@ from fastapi.responses import PlainTextResponse
 from agnosia.schemas.stats import Stats
 from agnosia.serving.hosted_model import HostedModel
 from agnosia.serving.stats import traffic_stats
+from agnosia.system.imports import one_import_at_a_time
 from agnosia.web.routes.openapi import ERRORS
 from agnosia.web.transport.admission import model_of, worker_of
 from agnosia.web.transport.policy import Policy
@@ -18,7 +19,8 @@ server_router = APIRouter(responses=ERRORS)
 @Policy(quiet=True)
 def metrics(request: Request) -> PlainTextResponse:
     """Give Prometheus metrics, added up across the workers."""
-    from agnosia.serving.prometheus import Metrics, ModelTotals  # It would delay the start.
+    with one_import_at_a_time:  # It would delay the start.
+        from agnosia.serving.prometheus import Metrics, ModelTotals
 
     worker = worker_of(request)
     models = [ModelTotals(m.name, m.totals(), _expected_rejections(m)) for m in worker.models]
