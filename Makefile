@@ -10,8 +10,10 @@ serve: $(SERVE)/installed
 
 install: $(DEV)/installed
 
-# Two tests run at a time, so torch's idle threads must not spin.
+# The tests start Python hundreds of times, and where it may write no bytecode each start would
+# compile the source again. Two tests run at a time, so torch's idle threads must not spin.
 test: lint
+	$(DEV)/bin/python -m compileall -q service training
 	OMP_WAIT_POLICY=passive $(DEV)/bin/pytest --numprocesses=2 --dist=worksteal $(ARGS)
 
 lint: $(DEV)/installed
