@@ -5,7 +5,7 @@ from support import wait_for
 
 def keep(server, files):
     """Send images that the model rejects, wait until the queue holds them, and return their ids."""
-    queue = server.admin.get("/admin/review").json()
+    queue = server.admin.get("/admin/review").raise_for_status().json()
     ids = [image["id"] for one in queue["groups"] + queue["labelled"] for image in one["images"]]
     assert all(server.classify(content)["unknown"] for content in files)
     first = max(ids, default=0) + 1

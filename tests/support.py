@@ -173,6 +173,9 @@ class Server:
         self.client.close()
         self.admin.close()
         self.kill()
+        for line in self.log.splitlines():
+            if "Traceback" in line:
+                print(line)  # pytest shows it if the test fails.
 
     def kill(self):
         with suppress(ProcessLookupError):
