@@ -1,6 +1,7 @@
 """Find one mark on a plain ground and redraw it as MNIST does: light on dark, sized and centred."""
 
 from functools import cache, lru_cache
+from types import ModuleType
 
 import numpy as np
 from numpy.typing import NDArray
@@ -124,11 +125,18 @@ def _shading(plane: NDArray[np.uint8], level: float) -> Ink:
     return np.asarray(fitted.resize(plane.shape[::-1], Image.Resampling.BILINEAR))
 
 
-def _without_specks(ink: Ink) -> Ink:
+@cache
+def _ndimage() -> ModuleType:
+    """Slow to import. Later images skip the lock, which another thread's import may hold."""
     with one_import_at_a_time:
         from scipy import ndimage
 
-    pieces, _ = ndimage.label(ink > _FAINT, np.ones((3, 3)))
+    module: ModuleType = ndimage
+    return module
+
+
+def _without_specks(ink: Ink) -> Ink:
+    pieces, _ = _ndimage().label(ink > _FAINT, np.ones((3, 3)))
     mass = np.bincount(pieces.ravel(), ink.ravel())
     mass[0] = 0
     kept: Ink = ink * (mass >= _SPECK * mass.max())[pieces]
@@ -137,16 +145,13 @@ def _without_specks(ink: Ink) -> Ink:
 
 def _thicken(ink: Ink) -> tuple[Ink, int]:
     """Widen a hairline, which would fade when scaled down. Also return the margin gained."""
-    with one_import_at_a_time:
-        from scipy import ndimage
-
     mask = np.pad(ink > 0.3, 1)
     outline = np.count_nonzero(np.diff(mask, axis=0)) + np.count_nonzero(np.diff(mask, axis=1))
     stroke = 2.5 * mask.sum() / outline
     extra = round(_THINNEST_STROKE * max(ink.shape) - stroke)
     if extra < 1:
         return ink, 0
-    return _crop(ndimage.maximum_filter(np.pad(ink, extra), extra + 1))[0], extra // 2
+    return _crop(_ndimage().maximum_filter(np.pad(ink, extra), extra + 1))[0], extra // 2
 
 
 def _crop(ink: Ink) -> tuple[Ink, tuple[int, int]]:
